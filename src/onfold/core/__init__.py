@@ -1,0 +1,1 @@
+"""Value types, settings, the name registry and errors."""

@@ -1,0 +1,1 @@
+"""Tables, label maps and sampling."""
