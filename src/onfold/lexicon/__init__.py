@@ -1,0 +1,1 @@
+"""Word spans, synonyms and look-alike characters."""
