@@ -1,0 +1,1 @@
+"""One defense a file. Each registers itself with `onfold.defenses.base.DEFENSES`."""

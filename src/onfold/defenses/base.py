@@ -1,0 +1,116 @@
+"""What a defense is given, and the roles that it can play in a guard."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from torch import Tensor, nn
+
+from onfold.backbones.backbone import Backbone, Encoded, Tap
+from onfold.core.registry import Registry
+from onfold.core.texts import Text
+from onfold.data.labels import Labelled
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A training text and an attacked copy that the model gets wrong."""
+
+    clean: Text
+    attacked: Text
+
+
+@dataclass
+class Material:
+    """What `fit` offers a defense. Costly parts are made on first use, once for all stages."""
+
+    backbone: Backbone
+    train: Labelled
+    held_out: Labelled
+    make_pairs: Callable[["Material"], list[Pair]]
+    _encoded: dict[tuple[bool, Tap | None], Encoded] = field(default_factory=dict)
+
+    @property
+    def texts(self) -> list[Text]:
+        return self.train.texts
+
+    def encoded(self, tap: Tap | None = None, held_out: bool = False) -> Encoded:
+        if (held_out, tap) not in self._encoded:
+            encoded = self.backbone.encode_all(self.held_out.texts if held_out else self.texts, tap)
+            self._encoded[held_out, tap] = encoded
+            self._encoded.setdefault((held_out, None), encoded)
+        return self._encoded[held_out, tap]
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """The data's labels, or else the model's answers."""
+        if self.train.is_known:
+            return self.train.truth
+        return self.backbone.task.decide(self.encoded().logits.cpu().numpy())
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return self.make_pairs(self)
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    pass
+
+
+class Defense(nn.Module, ABC):
+    """A stage of a guard.
+
+    It is saved as its settings, its `layout` (the JSON keyword arguments of its constructor) and its state dict.
+    """
+
+    Settings: ClassVar[type] = NoSettings
+
+    def __init__(self, settings: Any, **layout: Any) -> None:
+        super().__init__()
+        self.settings = settings
+        self.layout = layout
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, material: Material, settings: Any) -> Self: ...
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    @property
+    def departures(self) -> Sequence[str]:
+        """How this stage differs from its paper. Printed beside its figures."""
+        return ()
+
+
+class Detector(Defense):
+    reason: ClassVar[str] = "far from natural text"
+
+    @property
+    def tap(self) -> Tap | None:
+        """What to read inside the encoder, if the last embedding is not enough."""
+        return None
+
+    @abstractmethod
+    def suspicion(self, encoded: Encoded) -> Tensor:
+        """(texts,), higher for likelier attacks."""
+
+    def calibrated(self, threshold: float) -> None:
+        """Told the suspicion above which the guard flags."""
+
+
+class Purifier(Defense):
+    # Whether it runs only on flagged texts unless the user says otherwise.
+    gated: ClassVar[bool] = False
+
+    @abstractmethod
+    def purify(self, encoded: Encoded, backbone: Backbone) -> Tensor:
+        """(texts, width): the embeddings for the head to read instead."""
+
+
+DEFENSES: Registry[type[Defense]] = Registry("defense", "onfold.defenses")

@@ -1,0 +1,1 @@
+"""Tensor maths that knows nothing about text."""

@@ -1,0 +1,1 @@
+"""A backbone with its defenses, and its saved form."""
