@@ -1,0 +1,113 @@
+"""The word sources and helper models that attacks draw on. Each is loaded on first use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from onfold.backbones import packed
+from onfold.backbones.loading import load_pretrained, load_tokenizer, token_limit
+from onfold.backbones.tokens import Batch, Tokenizer, batches
+from onfold.core.errors import ModelError
+from onfold.core.settings import MASKED_LM, SIMILARITY_MODEL
+from onfold.lexicon.neighbours import Neighbours, read_neighbours
+from onfold.lexicon.words import Span, is_word
+
+_CONTEXT_CHARACTERS = 160
+
+
+class SentenceSimilarity:
+    """The cosine between mean-pooled token states."""
+
+    def __init__(self, source: str, device: torch.device) -> None:
+        self._model = load_pretrained(transformers.AutoModel, source, dtype=torch.float32).to(device)
+        tokenizer = load_tokenizer(source)
+        self._tokenize = Tokenizer(tokenizer, token_limit(self._model, tokenizer))
+        self._packed = packed.PackedEncoder(self._model) if packed.supports(self._model) else None
+        self._original = lru_cache(maxsize=256)(lambda text: self._embed([text])[0])
+
+    def __call__(self, original: str, others: Sequence[str]) -> list[float]:
+        return (self._embed(others) @ self._original(original)).tolist()
+
+    @torch.no_grad()
+    def _embed(self, texts: Sequence[str]) -> Tensor:
+        vectors = torch.empty(len(texts), self._model.config.hidden_size, device=self._model.device)
+        for batch in batches(self._tokenize(texts), self._model.device):
+            vectors[batch.rows] = batch.mean(self._states(batch))
+        return torch.nn.functional.normalize(vectors)
+
+    def _states(self, batch: Batch) -> Tensor:
+        if self._packed:
+            return self._packed.states(batch)
+        return self._model(**batch.model_inputs(self._tokenize.pad_id))[0][batch.mask()]
+
+
+class MaskedLanguageModel:
+    """Whole words that fit a place in a text."""
+
+    def __init__(self, source: str, device: torch.device) -> None:
+        self._model = load_pretrained(transformers.AutoModelForMaskedLM, source, dtype=torch.float32).to(device)
+        tokenizer = load_tokenizer(source)
+        if tokenizer.mask_token is None:
+            raise ModelError(f"{source} has no mask token. Set --masked-lm to a masked language model.")
+        self._mask: str = tokenizer.mask_token
+        self._tokenize = Tokenizer(tokenizer, token_limit(self._model, tokenizer))
+        self._words = [word.strip() for word in tokenizer.batch_decode([[index] for index in range(len(tokenizer))])]
+        pieces = self._tokenize.pieces(self._words)
+        whole = [index for index, word in enumerate(self._words) if pieces[index] == [index] and is_word(word)]
+        self._whole_words = torch.tensor(whole, device=device)
+        self._predict = lru_cache(maxsize=256)(self._predict_words)
+
+    def unmasked(self, text: str, words: Sequence[Span], word: Span, count: int) -> list[str]:
+        """Predictions at the word's first piece, with the word left in place. One pass serves all `words`."""
+        return self._predict(text, tuple(other.start for other in words), count)[word.start]
+
+    def masked(self, text: str, word: Span, count: int) -> list[str]:
+        before = text[max(0, word.start - _CONTEXT_CHARACTERS) : word.start]
+        after = text[word.end : word.end + _CONTEXT_CHARACTERS]
+        return self._predict(before + self._mask + after, (len(before),), count)[len(before)]
+
+    @torch.no_grad()
+    def _predict_words(self, text: str, starts: tuple[int, ...], count: int) -> dict[int, list[str]]:
+        (tokens,) = self._tokenize([text], spans=True)
+        token_at = {at: index for index, (_, start, end) in enumerate(tokens.spans) for at in range(start, end)}
+        seen = [start for start in starts if start in token_at]
+
+        def keep_asked(_module: Any, inputs: tuple[Tensor]) -> Tensor:
+            return inputs[0][:, [token_at[start] for start in seen]]
+
+        # The map onto the vocabulary costs half as much as the encoder, so it is applied only where needed.
+        with self._model.get_output_embeddings().register_forward_pre_hook(keep_asked):
+            logits = self._model(**Batch([0], [tokens], self._model.device).model_inputs(0)).logits[0]
+        best = logits[:, self._whole_words].topk(min(count, len(self._whole_words))).indices
+        ranked = dict(zip(seen, self._whole_words[best].tolist(), strict=True))
+        return {start: [self._words[index] for index in ranked.get(start, ())] for start in starts}
+
+
+@dataclass
+class Tools:
+    lexicon: str | None = None
+    masked_lm_source: str = MASKED_LM
+    similarity_source: str = SIMILARITY_MODEL
+    device: str = "cpu"
+
+    @cached_property
+    def neighbours(self) -> Neighbours | None:
+        return read_neighbours(self.lexicon) if self.lexicon else None
+
+    @property
+    def masked_lm(self) -> MaskedLanguageModel:
+        return _load(MaskedLanguageModel, self.masked_lm_source, self.device)
+
+    @property
+    def similarity(self) -> SentenceSimilarity:
+        return _load(SentenceSimilarity, self.similarity_source, self.device)
+
+
+@lru_cache(maxsize=2)
+def _load(kind: Any, source: str, device: str) -> Any:
+    return kind(source, torch.device(device))

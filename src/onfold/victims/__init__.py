@@ -1,0 +1,1 @@
+"""Guards and plain functions, as things to attack."""
