@@ -1,0 +1,102 @@
+"""What the benchmarks share: their options, their models and a stopwatch."""
+
+import argparse
+import gzip
+import json
+import statistics
+import time
+from pathlib import Path
+
+SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+RESULTS = Path(__file__).parent / "results"
+
+
+class Bench:
+    """`--data` holds a folder for each data set. Models, guards and audits are cached under `--cache`."""
+
+    def __init__(self, description, *choices):
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--data", type=Path, required=True)
+        parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/onfold")
+        parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(choices)}; by default all")
+        options = parser.parse_args()
+        if unknown := set(options.parts) - set(choices):
+            parser.error(f"unknown part {unknown.pop()}")
+        self.data, self.cache, self.parts = options.data, options.cache, options.parts or choices
+        self.lexicon = self.data / "lexicons/counterfitted_top8.json.gz"
+
+    def file(self, name, split):
+        return self.data / name / f"{split}.jsonl.gz"
+
+    def rows(self, name, split):
+        with gzip.open(self.file(name, split), "rt") as lines:
+            return [json.loads(line) for line in lines]
+
+    def texts(self, name, split):
+        return [row["text"] for row in self.rows(name, split)]
+
+    def model(self, name):
+        return SST2_MODEL if name == "sst2" else self.cache / "models" / name
+
+    def validation(self, name):
+        """Rows that the model was not trained on."""
+        return self.file(name, "validation") if name == "sst2" else self.model(name) / "validation.jsonl"
+
+    def training_rows(self, name, limit=None):
+        held_out = set() if name == "sst2" else {json.loads(line)["text"] for line in self.validation(name).open()}
+        return [row for row in self.rows(name, "train") if row["text"] not in held_out][:limit]
+
+    def guard(self, name, title, limit=None, **options):
+        """Fit once, and record how long that took."""
+        import onfold
+
+        folder = self.cache / "guards" / f"{name}-{title}"
+        if not folder.exists():
+            rows = self.training_rows(name, limit)
+            seconds, guard = timed(onfold.fit, self.model(name), rows, validation=self.validation(name), **options)
+            guard.save(folder)
+            record("fit", f"{name}-{title}", {"rows": len(rows), "seconds": round(seconds), "notes": guard.notes})
+        return onfold.load(folder)
+
+    def audit(self, title, target, name, **options):
+        """Audit on test rows, resuming if need be. Returns the audit and its figures in brief."""
+        import onfold
+
+        out = self.cache / "audits" / f"{name}-{title}"
+        audit = onfold.audit(target, self.file(name, "test"), out=out, **{"lexicon": self.lexicon} | options)
+        return audit, brief(audit.summary)
+
+
+def brief(summary):
+    kept = ("rows", "clean_accuracy", "worst_case_accuracy", "worst_case_interval", "untested_rows", "comparison")
+    figures = {key: summary[key] for key in (*kept, "detection", "certified", "warnings") if key in summary}
+    figures["families"] = {
+        name: [family["worst_case_accuracy"], *family["worst_case_interval"]]
+        for name, family in summary["families"].items()
+    }
+    return figures | ({"undefended": brief(summary["undefended"])} if "undefended" in summary else {})
+
+
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - start, result
+
+
+def race(contenders, rounds=3):
+    """Median seconds of each contender, taking turns so that all meet the same machine."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, run in contenders.items():
+            seconds[name].append(timed(run)[0])
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def record(page, key, figures):
+    """Print figures, and keep them in results/, from which the docs are written."""
+    path = RESULTS / f"{page}.json"
+    figures = json.loads(json.dumps(figures), parse_float=lambda number: float(f"{float(number):.4g}"))
+    known = json.loads(path.read_text()) if path.exists() else {}
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in (known | {key: figures}).items())
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(key, json.dumps(figures), flush=True)

@@ -1,0 +1,18 @@
+"""Defend a fine-tuned text classifier against adversarial text, audit it honestly and serve it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onfold.core.errors import OnfoldError
+
+if TYPE_CHECKING:
+    from onfold.api import Audit, Guard, Inspection, Prediction, audit, fit, load, load_audit, train
+
+__all__ = ["Audit", "Guard", "Inspection", "OnfoldError", "Prediction", "audit", "fit", "load", "load_audit", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing torch takes seconds, and `onfold --help` must not wait for it.
+    if name in __all__:
+        return getattr(importlib.import_module("onfold.api"), name)
+    raise AttributeError(f"module 'onfold' has no attribute {name!r}")

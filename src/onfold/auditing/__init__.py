@@ -1,0 +1,1 @@
+"""Suites of attacks, their records and their statistics."""

@@ -1,0 +1,1 @@
+"""Training classifiers and fitting guards."""
