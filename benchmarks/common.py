@@ -3,8 +3,11 @@
 import argparse
 import gzip
 import json
+import pickle
 import statistics
 import time
+from collections import OrderedDict
+from contextlib import contextmanager
 from pathlib import Path
 
 SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -57,6 +60,21 @@ class Bench:
             guard.save(folder)
             record("fit", f"{name}-{title}", {"rows": len(rows), "seconds": round(seconds), "notes": guard.notes})
         return onfold.load(folder)
+
+    @contextmanager
+    def remembered(self, name):
+        """The undefended model, with a cache of embeddings that outlives this run."""
+        import onfold
+        from onfold.backbones.backbone import Memory
+
+        plain = onfold.load(self.model(name))
+        path = self.cache / f"embeddings-{plain.backbone.fingerprint['weights'][:12]}.pickle"
+        memory = Memory(8 << 30, pickle.loads(path.read_bytes()) if path.exists() else OrderedDict())
+        try:
+            yield plain.on(plain.backbone.remembering(memory))
+        finally:
+            untapped = OrderedDict((key, vector) for key, vector in memory.vectors.items() if key[1] is None)
+            path.write_bytes(pickle.dumps(untapped))
 
     def audit(self, title, target, name, **options):
         """Audit on test rows, resuming if need be. Returns the audit and its figures in brief."""

@@ -6,9 +6,21 @@ from typing import TYPE_CHECKING, Any
 from onfold.core.errors import OnfoldError
 
 if TYPE_CHECKING:
-    from onfold.api import Audit, Guard, Inspection, Prediction, audit, fit, load, load_audit, train
+    from onfold.api import Audit, Guard, Inspection, Prediction, audit, fit, load, load_audit, study_geometry, train
 
-__all__ = ["Audit", "Guard", "Inspection", "OnfoldError", "Prediction", "audit", "fit", "load", "load_audit", "train"]
+__all__ = [
+    "Audit",
+    "Guard",
+    "Inspection",
+    "OnfoldError",
+    "Prediction",
+    "audit",
+    "fit",
+    "load",
+    "load_audit",
+    "study_geometry",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,8 +14,8 @@ from onfold.auditing.suites import choose_suite
 from onfold.backbones.backbone import Backbone
 from onfold.backbones.devices import resolve_device
 from onfold.core.errors import DataError, ModelError
-from onfold.core.files import PathLike, check_folder, write_text
-from onfold.core.settings import AuditSettings, FitSettings, TableSettings, TrainSettings, divide
+from onfold.core.files import PathLike, check_folder, write_json, write_text
+from onfold.core.settings import AuditSettings, FitSettings, StudySettings, TableSettings, TrainSettings, divide
 from onfold.data.labels import attach_any_labels, attach_labels, infer_task
 from onfold.data.tables import Row, read_rows
 from onfold.fitting.fit import fit_guard, gather, plan_stages
@@ -24,10 +24,24 @@ from onfold.guard import storage
 from onfold.guard.answers import Inspection, Prediction
 from onfold.guard.guard import Guard
 from onfold.report.audit_page import render_audit
+from onfold.report.study_page import render_study
+from onfold.study.measures import Study
+from onfold.study.run import run_study
 from onfold.victims.functions import FunctionVictim
 from onfold.victims.guards import GuardVictim
 
-__all__ = ["Audit", "Guard", "Inspection", "Prediction", "audit", "fit", "load", "load_audit", "train"]
+__all__ = [
+    "Audit",
+    "Guard",
+    "Inspection",
+    "Prediction",
+    "audit",
+    "fit",
+    "load",
+    "load_audit",
+    "study_geometry",
+    "train",
+]
 
 
 def load(target: Any, *, model: Any = None, tokenizer: Any = None, device: str | None = None) -> Guard:
@@ -101,6 +115,22 @@ def audit(
     if out is not None:
         write_text(Path(out) / audit_files.REPORT, render_audit(result))
     return result
+
+
+def study_geometry(
+    target: Any, data: Any, *, out: PathLike | None = None, device: str | None = None, **options: Any
+) -> Study:
+    """Test whether attacked texts leave the manifold of natural ones. Labels are optional."""
+    chosen, table = divide(options, StudySettings, TableSettings)
+    if out is not None:
+        check_folder(Path(out), "geometry.json")
+    rows, guard = read_rows(data, table), load(target, device=device)
+    study = run_study(guard, attach_any_labels(rows, guard.task, table), chosen)
+    if out is not None:
+        html = render_study(study)
+        write_json(Path(out) / "geometry.json", study.summary)
+        write_text(Path(out) / "geometry.html", html)
+    return study
 
 
 def load_audit(folder: PathLike) -> Audit:

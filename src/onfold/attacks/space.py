@@ -1,6 +1,5 @@
 """A recipe, and the texts that it allows an attacker to make from one original."""
 
-import math
 import random
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,16 @@ from onfold.core.registry import Registry
 from onfold.core.seeds import derive_seed
 from onfold.core.texts import Text, fields, with_field
 from onfold.lexicon.meaning import meaning_change
-from onfold.lexicon.words import STOP_WORDS, Span, apply_edits, find_words
+from onfold.lexicon.words import (
+    CHANGED_SHARE,
+    CHANGED_SHARE_LONG,
+    LONG_TEXT_WORDS,
+    STOP_WORDS,
+    Span,
+    apply_edits,
+    change_limit,
+    find_words,
+)
 
 # Site number -> what to put there.
 Edits = Mapping[int, str]
@@ -22,13 +30,11 @@ WordFilter = Callable[[str, str], bool]
 Constraint = Callable[["Space", Sequence[Edits]], Sequence[bool]]
 Search = Generator[Any, Any, None]
 
-LONG_TEXT_WORDS = 100
-
 
 @dataclass(frozen=True)
 class Limits:
-    changed_share: float = 0.3
-    changed_share_long: float = 0.1
+    changed_share: float = CHANGED_SHARE
+    changed_share_long: float = CHANGED_SHARE_LONG
     inserted_words: int = 5
     queries: int | None = None
     queries_long: int | None = 1000
@@ -81,8 +87,8 @@ class Space:
     def max_edits(self) -> int:
         if self.recipe.family == "insertion":
             return self.limits.inserted_words
-        share = self.limits.changed_share_long if self.is_long else self.limits.changed_share
-        return math.ceil(round(min(share, self.recipe.max_changed_share) * len(self.words), 6))
+        shares = (self.limits.changed_share, self.limits.changed_share_long)
+        return change_limit(len(self.words), *(min(share, self.recipe.max_changed_share) for share in shares))
 
     @property
     def max_queries(self) -> int | None:

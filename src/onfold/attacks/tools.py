@@ -18,6 +18,7 @@ from onfold.lexicon.neighbours import Neighbours, read_neighbours
 from onfold.lexicon.words import Span, is_word
 
 _CONTEXT_CHARACTERS = 160
+_KNOWN_TEXTS = 50_000
 
 
 class SentenceSimilarity:
@@ -28,10 +29,14 @@ class SentenceSimilarity:
         tokenizer = load_tokenizer(source)
         self._tokenize = Tokenizer(tokenizer, token_limit(self._model, tokenizer))
         self._packed = packed.PackedEncoder(self._model) if packed.supports(self._model) else None
-        self._original = lru_cache(maxsize=256)(lambda text: self._embed([text])[0])
+        # A guard and its undefended model are attacked with many of the same texts.
+        self._known: dict[str, Tensor] = {}
 
     def __call__(self, original: str, others: Sequence[str]) -> list[float]:
-        return (self._embed(others) @ self._original(original)).tolist()
+        known = self._known = self._known if len(self._known) < _KNOWN_TEXTS else {}
+        new = [text for text in dict.fromkeys([original, *others]) if text not in known]
+        known.update(zip(new, self._embed(new), strict=True))
+        return [float(known[other] @ known[original]) for other in others]
 
     @torch.no_grad()
     def _embed(self, texts: Sequence[str]) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 
 from onfold.attacks.goals import AnyWrongLabel, EvadeLabel, Goal, TargetLabel
 from onfold.attacks.scheduler import CONFIRMING_DRAWS, SEARCH_DRAWS
-from onfold.attacks.space import LONG_TEXT_WORDS
+from onfold.lexicon.words import LONG_TEXT_WORDS
 from onfold.attacks.tools import Tools
 from onfold.attacks.victim import Victim
 from onfold.auditing.cascade import Case, Plan, attack_cases
@@ -25,7 +25,6 @@ from onfold.core.progress import progress
 from onfold.core.seeds import derive_seed, digest
 from onfold.core.settings import AuditSettings
 from onfold.core.task import YES, Task
-from onfold.data import sampling
 from onfold.data.labels import Labelled, check_label_order
 
 # Fixed, so that a resumed run pools the same texts as an unbroken one.
@@ -37,8 +36,7 @@ def run_audit(victim: Victim, data: Labelled, settings: AuditSettings, tools: To
     plan = Plan(choose_suite(settings), tools, settings.field - 1)
     description, make_goal, eligible = _choose_goal(settings, victim.task, data)
     _check_labels(victim.undefended or victim, data)
-    data = data.take(eligible)
-    cases = _cases(data.take(sampling.sample(data.truth, settings.rows, settings.seed)), make_goal, settings.seed)
+    cases = _cases(data.take(eligible).sample(settings.rows, settings.seed), make_goal, settings.seed)
     run = _describe_run(victim, cases, plan, settings) | {"goal": description}
     folder = AuditFolder(out) if out else None
     if folder:
@@ -90,7 +88,7 @@ def _choose_goal(settings: AuditSettings, task: Task, data: Labelled) -> tuple[s
 
 
 def _check_labels(victim: Victim, data: Labelled) -> None:
-    sample = data.take(sampling.sample(data.truth, _ORDER_CHECK_ROWS, 0))
+    sample = data.sample(_ORDER_CHECK_ROWS, 0)
     try:
         logits = victim.observe(sample.texts).logits if sample.spellings else None
     # A function that fails on some texts is still audited, and those texts are recorded as errors.

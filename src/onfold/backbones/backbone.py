@@ -4,8 +4,8 @@ import copy
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from onfold.backbones import loading, packed
-from onfold.backbones.cut import Cut, Visit
+from onfold.backbones.cut import Cut, Visit, reach
 from onfold.backbones.devices import resolve_device
 from onfold.backbones.tokens import Batch, Tokenizer, Tokens, batches
 from onfold.core.errors import ModelError, SettingsError
@@ -22,7 +22,6 @@ from onfold.core.progress import progress
 from onfold.core.texts import Text
 
 _PROBES: tuple[Text, ...] = ("Yes.", "The parcel came two days late, and the box had been opened.")
-_MEMORY_BYTES = 1 << 30
 _TEXTS_AT_ONCE = 2048
 
 
@@ -37,7 +36,7 @@ class Tap(Protocol):
 
 
 # (token states, their batch) -> new token states
-Rewrite = Callable[[Tensor, Batch], Tensor]
+StateEdit = Callable[[Tensor, Batch], Tensor]
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,14 @@ class Slopes:
     gradients: Tensor
 
 
+@dataclass(frozen=True)
+class Memory:
+    """Embeddings and readings by their tokens. The oldest go first."""
+
+    max_bytes: int = 1 << 30
+    vectors: OrderedDict[tuple[Tokens, Tap | None], np.ndarray] = field(default_factory=OrderedDict)
+
+
 class Backbone:
     def __init__(self, model: Any, tokenizer: Any, source: str | None = None) -> None:
         self.model = model.eval()
@@ -70,7 +77,7 @@ class Backbone:
         self.device: torch.device = model.device
         self.task = loading.task_of(model.config)
         self.tokenize = Tokenizer(tokenizer, loading.token_limit(model, tokenizer))
-        self._memory: OrderedDict[tuple[Tokens, Tap | None], np.ndarray] | None = None
+        self._memory: Memory | None = None
         probes = self.tokenize(_PROBES)
         with torch.no_grad():
             self._cut = Cut(model, self.tokenize.pad_id, Batch([0], probes[:1], self.device))
@@ -102,12 +109,12 @@ class Backbone:
     def fingerprint(self) -> dict[str, str]:
         return loading.fingerprint(self.model, self.tokenizer)
 
-    def remembering(self) -> "Backbone":
+    def remembering(self, memory: "Memory | None" = None) -> "Backbone":
         """A twin, for one thread, that caches embeddings. Attacks ask about the same texts again and again."""
-        if self._memory is not None:
+        if self._memory is not None and memory is None:
             return self
         twin = self.forgetting()
-        twin._memory = OrderedDict()
+        twin._memory = Memory() if memory is None else memory
         return twin
 
     def forgetting(self) -> "Backbone":
@@ -145,13 +152,22 @@ class Backbone:
         return Encoded(texts, *map(torch.cat, columns))
 
     @torch.no_grad()
-    def embed_rewritten(self, texts: Sequence[Text], layer: int, rewrite: Rewrite) -> Tensor:
+    def embed_rewritten(self, texts: Sequence[Text], layer: int, rewrite: StateEdit) -> Tensor:
         """The embeddings that come out when the states after one block are rewritten."""
 
         def embed(batch: Batch) -> Tensor:
             return self._encoder.embed(batch, Visit(layer, lambda states: rewrite(states, batch)))
 
         return self._in_batches(self.tokenize(texts), embed)
+
+    def token_states(self, texts: Sequence[Text], layer: int) -> list[tuple[Tokens, Tensor]]:
+        """Each text's tokens, with their spans, and their states after one block."""
+        found: dict[int, tuple[Tokens, Tensor]] = {}
+        for batch in batches(self.tokenize(texts, spans=True), self.device, self._equal_lengths):
+            with torch.no_grad():
+                states = reach(partial(self._encoder.embed, batch), layer)
+            found.update(zip(batch.rows, zip(batch.tokens, states.split(batch.lengths), strict=True), strict=True))
+        return [found[row] for row in range(len(texts))]
 
     @torch.enable_grad()
     def slopes(self, texts: Sequence[Text], weights: Tensor) -> list[Slopes]:
@@ -200,16 +216,15 @@ class Backbone:
 
         return self._in_batches(tokens, compute)
 
-    def _recall(
-        self, tokens: Sequence[Tokens], tap: Tap | None, memory: OrderedDict[tuple[Tokens, Tap | None], np.ndarray]
-    ) -> Tensor:
+    def _recall(self, tokens: Sequence[Tokens], tap: Tap | None, store: Memory) -> Tensor:
+        memory = store.vectors
         if new := list(dict.fromkeys(text for text in tokens if (text, tap) not in memory)):
             for text, row in zip(new, self._vectors(new, tap).cpu().numpy(), strict=True):
                 memory[text, tap] = row.copy()
                 memory.setdefault((text, None), memory[text, tap][: self.width])
         vectors = np.stack([memory[text, tap] for text in tokens])
         entry_bytes = vectors[0].nbytes + 48 * max(len(text.ids) for text in tokens)
-        while len(memory) * entry_bytes > _MEMORY_BYTES:
+        while len(memory) * entry_bytes > store.max_bytes:
             memory.popitem(last=False)
         return torch.from_numpy(vectors).to(self.device)
 

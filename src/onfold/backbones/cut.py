@@ -22,9 +22,24 @@ class Visit(NamedTuple):
     call: Callable[[Tensor], Tensor]
 
 
-class _HeadReached(Exception):
-    def __init__(self, states: Tensor) -> None:
-        self.states = states
+class _Reached(Exception):
+    """Carries the head's input out of the forward pass."""
+
+
+def reach(embed: Callable[[Visit], Tensor], layer: int) -> Tensor:
+    """The states after one block, without running the later ones."""
+
+    def stop(states: Tensor) -> Tensor:
+        raise _Stopped(states)
+
+    try:
+        return embed(Visit(layer, stop))
+    except _Stopped as stopped:
+        return stopped.args[0]
+
+
+class _Stopped(Exception):
+    """Carries an inner layer's states out of the forward pass."""
 
 
 class Cut:
@@ -64,7 +79,7 @@ class Cut:
     def _head_input(self, batch: Batch, visit: Visit | None) -> Tensor:
         def stop(_module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             if threading.get_ident() == thread:
-                raise _HeadReached(inputs[0])
+                raise _Reached(inputs[0])
 
         def apply(_module: nn.Module, _inputs: Any, output: Any) -> Any:
             if visit is None or threading.get_ident() != thread:
@@ -81,8 +96,8 @@ class Cut:
                 hooks.enter_context(module.register_forward_hook(apply))
             try:
                 self._model(**batch.model_inputs(self._pad_id, left=self._time_first))
-            except _HeadReached as reached:
-                return reached.states
+            except _Reached as reached:
+                return reached.args[0]
         raise ModelError(f"{type(self._model).__name__} never calls its head. Audit it as a function instead.")
 
     def _visit(self, padded: Tensor, batch: Batch, visit: Visit) -> Tensor:

@@ -51,6 +51,17 @@ class Tokenizer:
                 tokens.append(found if ids else Tokens((filler,), (0,) if types else (), ((None, 0, 0),) * spans))
         return tokens
 
+    def room(self, field_count: int) -> int:
+        """How many tokens of text fit beside the special ones."""
+        with self._lock:
+            return self.limit - self._tokenizer.num_special_tokens_to_add(pair=field_count == 2)
+
+    def token_starts(self, text: str) -> list[int]:
+        """The first character of every token, however long the text."""
+        with self._lock:
+            encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        return [start for start, _ in encoded["offset_mapping"]]
+
     def pieces(self, words: Sequence[str]) -> list[list[int]]:
         """The token ids of each word as it would appear after a space."""
         with self._lock:

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 import onfold
 from onfold.core.errors import SettingsError
 from onfold.core.files import check_folder
-from onfold.core.settings import AuditSettings, FitSettings, TableSettings, TrainSettings
+from onfold.core.settings import AuditSettings, FitSettings, StudySettings, TableSettings, TrainSettings
 
 app = App(
     name="onfold",
@@ -144,6 +144,26 @@ def audit(
         show_lines([f"Failed: the worst case is under {fail_under:.1%}."])
         return BELOW_BAR
     return 0
+
+
+@app.command
+def geometry(
+    target: Target,
+    data: Data,
+    /,
+    *,
+    out: Folder,
+    options: Annotated[StudySettings, _FLAT] = StudySettings(),
+    table: Table = _TABLE,
+    device: Device = "auto",
+    plugin: Plugins = (),
+) -> None:
+    """Test whether attacked texts leave the manifold of natural ones."""
+    from onfold.cli.display import show_lines
+
+    _load_plugins(plugin)
+    study = onfold.study_geometry(target, data, out=out, device=device, **asdict(options), **asdict(table))
+    show_lines([study["conclusion"], f"Report: {out / 'geometry.html'}"])
 
 
 def _load_plugins(paths: tuple[Path, ...]) -> None:

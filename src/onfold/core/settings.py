@@ -198,3 +198,25 @@ class AuditSettings:
     lexicon: str | None = None
     masked_lm: str = MASKED_LM
     similarity_model: str = SIMILARITY_MODEL
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings:
+    """What the geometry study attacks with.
+
+    Parameters
+    ----------
+    attack
+        The attack whose texts are studied.
+    rows
+        Rows to attack, and at most a quarter of the data. The others give the manifold and the controls.
+    lexicon
+        A neighbour table or word vectors, used beside WordNet.
+    seed
+        Seed for the sample, the attack and the maps.
+    """
+
+    attack: str = "fast-inflected"
+    rows: Count = 200
+    lexicon: str | None = None
+    seed: Whole = 0

@@ -14,6 +14,7 @@ from onfold.core.progress import log
 from onfold.core.settings import TableSettings
 from onfold.core.task import NO, UNKNOWN, YES, Task
 from onfold.core.texts import Text
+from onfold.data import sampling
 from onfold.data.columns import fold, label_column
 from onfold.data.tables import Row
 
@@ -39,6 +40,9 @@ class Labelled:
     def take(self, indices: Sequence[int] | np.ndarray) -> "Labelled":
         texts, lines = [self.texts[i] for i in indices], [self.lines[i] for i in indices]
         return Labelled(texts, lines, self.truth[np.asarray(indices, dtype=int)], self.spellings)
+
+    def sample(self, size: int, seed: int) -> "Labelled":
+        return self.take(sampling.sample(self.truth, size, seed))
 
 
 def attach_any_labels(rows: Sequence[Row], task: Task, settings: TableSettings) -> Labelled:

@@ -1,18 +1,23 @@
 """What a defense is given, and the roles that it can play in a guard."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import regex
 from torch import Tensor, nn
 
 from onfold.backbones.backbone import Backbone, Encoded, Tap
 from onfold.core.registry import Registry
-from onfold.core.texts import Text
+from onfold.core.texts import Text, fields
 from onfold.data.labels import Labelled
+from onfold.lexicon.neighbours import Neighbours, known_synonyms
+from onfold.lexicon.swaps import Synonyms
+from onfold.lexicon.words import UNIT, word_key
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,10 @@ class Material:
     backbone: Backbone
     train: Labelled
     held_out: Labelled
+    neighbours: Neighbours | None
     make_pairs: Callable[["Material"], list[Pair]]
+    # What earlier stages do to a word.
+    clean_word: Callable[[str], str] = str
     _encoded: dict[tuple[bool, Tap | None], Encoded] = field(default_factory=dict)
 
     @property
@@ -50,6 +58,14 @@ class Material:
         if self.train.is_known:
             return self.train.truth
         return self.backbone.task.decide(self.encoded().logits.cpu().numpy())
+
+    @cached_property
+    def word_counts(self) -> Counter[str]:
+        return Counter(word_key(unit) for text in self.texts for part in fields(text) for unit in UNIT.findall(part))
+
+    @cached_property
+    def synonyms(self) -> Synonyms:
+        return known_synonyms(self.neighbours)
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -86,6 +102,35 @@ class Defense(nn.Module, ABC):
     def departures(self) -> Sequence[str]:
         """How this stage differs from its paper. Printed beside its figures."""
         return ()
+
+    def report(self, material: Material) -> Sequence[str]:
+        """What `fit` should tell the user about this stage, once the guard is calibrated."""
+        return ()
+
+
+class Rewrite(NamedTuple):
+    text: str
+    reasons: tuple[str, ...] = ()
+    flagged: bool = False
+
+
+class Rewriter(Defense):
+    """Changes a text before any model reads it."""
+
+    @abstractmethod
+    def rewrite(self, text: str) -> Rewrite: ...
+
+    def works_word_by_word(self, text: str, units: Sequence[regex.Match[str]], shortest: Sequence[int]) -> bool:
+        """Whether each of the text's units is rewritten into one unit, as it would be alone, whichever words are
+        swapped. `shortest` is the least length that each can get. A certificate needs this promise."""
+        return False
+
+
+class Adapter(Defense):
+    """Gives the guard an encoder of its own."""
+
+    @abstractmethod
+    def adapt(self, backbone: Backbone) -> Backbone: ...
 
 
 class Detector(Defense):

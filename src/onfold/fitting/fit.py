@@ -20,6 +20,7 @@ from onfold.defenses.base import DEFENSES, Defense, Detector, Material, Purifier
 from onfold.fitting.pairs import make_pairs
 from onfold.guard.guard import Guard
 from onfold.guard.stages import Policy, Stages
+from onfold.lexicon.neighbours import read_neighbours
 
 _MIN_TEXTS = 16
 _ORDER_CHECK_ROWS = 500
@@ -64,9 +65,10 @@ def gather(backbone: Backbone, data: Labelled, validation: Labelled | None, sett
     if data.is_known:
         sample = data.take(order[:_ORDER_CHECK_ROWS])
         check_label_order(sample, backbone.encode(sample.texts).logits.cpu().numpy(), backbone.task)
+    neighbours = read_neighbours(settings.lexicon) if settings.lexicon else None
     held_out = 0 if validation else min(1000, math.ceil(len(order) / 5))
     train, validation = data.take(order[held_out:]), validation or data.take(order[:held_out])
-    return Material(backbone, train, validation, partial(make_pairs, seed=settings.seed))
+    return Material(backbone, train, validation, neighbours, partial(make_pairs, seed=settings.seed))
 
 
 def fit_guard(material: Material, plan: Mapping[str, Any], policy: Policy, settings: FitSettings) -> Guard:
@@ -97,6 +99,7 @@ def calibrate(material: Material, stages: Stages, settings: FitSettings) -> Guar
                     "%d held-out texts are too few to set a flag rate of %g. Give at least %d with --validation.",
                     *(len(suspicion), settings.max_flag_rate, math.ceil(1 / settings.max_flag_rate)),
                 )
+        notes += [note for defense in stages.defenses.values() for note in defense.report(material)]
         guarded = Guard(material.backbone, stages).logits(material.held_out.texts)
     return Guard(material.backbone, replace(stages, notes=(*notes, *_held_out_notes(material, guarded))))
 

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 
 from onfold.core.errors import DataError
 from onfold.core.files import open_text
+from onfold.lexicon import wordnet
 from onfold.lexicon.words import is_word
 
 WIDE = 50
@@ -75,6 +76,16 @@ class WordVectors(Neighbours):
         close = np.flatnonzero(cosines >= _MIN_COSINE)
         ranked = (self.words[row] for row in close[np.argsort(-cosines[close], kind="stable")])
         return [other for other in ranked if other != word][:WIDE]
+
+
+def known_synonyms(neighbours: Neighbours | None) -> Callable[[str], Sequence[str]]:
+    """A word's WordNet synonyms, and its nearest words in the user's lexicon."""
+
+    @lru_cache(maxsize=1 << 17)
+    def synonyms(word: str) -> Sequence[str]:
+        return tuple(dict.fromkeys([*wordnet.all_synonyms(word), *(neighbours.nearest(word) if neighbours else ())]))
+
+    return synonyms
 
 
 def read_neighbours(path: str) -> Neighbours:

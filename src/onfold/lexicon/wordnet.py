@@ -57,6 +57,10 @@ def lemmas(word: str) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys(found))
 
 
+def all_lemmas() -> set[str]:
+    return {lemma for by_lemma in _table().synsets.values() for lemma in by_lemma if is_word(lemma)}
+
+
 def parts_of_speech(word: str) -> set[str]:
     return {part for part, _ in lemmas(word)}
 

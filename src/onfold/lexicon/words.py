@@ -1,11 +1,18 @@
 """Words as spans of a text, and edits by offset."""
 
+import math
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import regex
 
+CHANGED_SHARE, CHANGED_SHARE_LONG, LONG_TEXT_WORDS = 0.3, 0.1, 100
+
 WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*+(?:['’-][\p{L}\p{N}][\p{L}\p{N}\p{M}]*+)*+")
+
+# A word with the symbols that stand in for letters, or a web address. Swapping words never moves its edges.
+UNIT = regex.compile(rf"{WORD.pattern}://\S*+|[@$]*+{WORD.pattern}(?:[@$!]++{WORD.pattern})*+\$*+")
 
 # The words that TextAttack's recipes leave alone.
 STOP_WORDS = frozenset(
@@ -44,6 +51,27 @@ def apply_edits(text: str, edits: Iterable[Span]) -> str:
         parts += text[cursor:start], replacement
         cursor = end
     return "".join(parts) + text[cursor:]
+
+
+def shifted(edits: Iterable[Span]) -> list[Span]:
+    """Where each replacement lies once the edits are applied."""
+    spans, shift = [], 0
+    for start, end, replacement in edits:
+        spans.append(Span(start + shift, start + shift + len(replacement), replacement))
+        shift += len(replacement) - (end - start)
+    return spans
+
+
+def word_key(word: str) -> str:
+    """A word without its case and accents."""
+    if word.isascii():
+        return word.lower()
+    return regex.sub(r"\p{Mn}", "", unicodedata.normalize("NFD", word.lower())).replace("’", "'")
+
+
+def change_limit(words: int, share: float = CHANGED_SHARE, long_share: float = CHANGED_SHARE_LONG) -> int:
+    """How many of a text's words an attacker may change, rounded up as in the papers' code."""
+    return math.ceil(round(words * (long_share if words > LONG_TEXT_WORDS else share), 6))
 
 
 def match_case(replacement: str, original: str) -> str:

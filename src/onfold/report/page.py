@@ -50,5 +50,6 @@ def histograms(groups: Mapping[str, tuple[Sequence[float] | np.ndarray, str]], x
     bins = np.histogram_bin_edges(np.concatenate([values for values, _ in filled.values()]), 24).tolist()
     for name, (values, colour) in filled.items():
         weights = np.full(len(values), 1 / len(values))
-        axes.hist(values, bins, weights=weights, color=colour, alpha=0.5, label=name)
+        axes.hist(values, bins, weights=weights, color=colour, alpha=0.15)
+        axes.hist(values, bins, weights=weights, color=colour, histtype="step", linewidth=1.5, label=name)
     return to_svg(axes)

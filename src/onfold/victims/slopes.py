@@ -10,7 +10,7 @@ import torch
 from onfold.attacks.space import Space
 from onfold.attacks.victim import Question
 from onfold.backbones.backbone import Backbone, Slopes
-from onfold.lexicon.words import Span
+from onfold.lexicon.words import Span, shifted
 
 
 class SwapEstimator:
@@ -36,19 +36,10 @@ class SwapEstimator:
         space, moves = question.space, question.request.moves
         if space not in self._move_vectors:
             self._move_vectors[space] = self._backbone.word_vectors([self._clean(option) for _, option in moves])
-        gradients = _sum_by_span(slopes, _shifted(space, words), space.field)
+        gradients = _sum_by_span(slopes, shifted(space.spans(words)), space.field)
         sites = [site for site, _ in moves]
         steps = self._move_vectors[space] - self._backbone.word_vectors(list(words.values()))[sites]
         return (gradients[sites] * steps).sum(1).cpu().numpy()
-
-
-def _shifted(space: Space, words: dict[int, str]) -> list[Span]:
-    """Where each site's word lies in the edited text."""
-    spans, shift = [], 0
-    for start, end, word in space.spans(words):
-        spans.append(Span(start + shift, start + shift + len(word), word))
-        shift += len(word) - (end - start)
-    return spans
 
 
 def _sum_by_span(slopes: Slopes, spans: list[Span], field: int) -> torch.Tensor:
