@@ -1,5 +1,7 @@
 """How strong and how fast the audit is, and whether placebos fool it."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import torch
 from common import Bench, record, timed
@@ -8,9 +10,9 @@ from sklearn.cluster import KMeans
 import onfold
 
 bench = Bench(__doc__, "strength", "placebos", "tmd", "quick", "long")
-sst2 = onfold.load(bench.model("sst2"))
+stack = ExitStack()
 # One cache of embeddings for every audit of this encoder.
-shared = sst2.on(sst2.backbone.remembering())
+shared = stack.enter_context(bench.remembered("sst2"))
 
 
 def placebos():
@@ -31,12 +33,12 @@ def placebos():
 
 
 if "tmd" in bench.parts:
-    guard = bench.guard("sst2", "tmd", defense="tmd").on(shared.backbone)
+    guard = bench.guard("sst2", "tmd", defense="tmd").remembering(shared.backbone.memory)
     rows = bench.rows("sst2", "test")
     truth, texts = [row["label"] for row in rows], [row["text"] for row in rows]
     clean = {name: float(np.mean(g.logits(texts).argmax(1) == truth)) for name, g in (("tmd", guard), ("none", shared))}
     record("tmd", "clean", clean | {"rows": len(rows)})
-    record("tmd", "standard", bench.audit("tmd", guard, "sst2")[1])
+    record("tmd", "standard", bench.audit("tmd", guard, "sst2", rows=100)[1])
 if "strength" in bench.parts:
     record("attacks", "strength", bench.audit("undefended", shared, "sst2")[1])
 if "placebos" in bench.parts:
@@ -51,3 +53,4 @@ if "long" in bench.parts:
     seconds, audit = timed(onfold.audit, onfold.load(bench.model("imdb")), rows, attack="fast", rows=20)
     (step,) = audit["attacks"]
     record("attacks", "long", {"seconds_a_review": seconds / step["attacked"], **step})
+stack.close()

@@ -49,16 +49,19 @@ class Bench:
         held_out = set() if name == "sst2" else {json.loads(line)["text"] for line in self.validation(name).open()}
         return [row for row in self.rows(name, "train") if row["text"] not in held_out][:limit]
 
-    def guard(self, name, title, limit=None, **options):
-        """Fit once, and record how long that took."""
+    def guard(self, name, title, limit=None, model=None, **options):
+        """Fit once. A fit that starts from nothing, without a `model` that has cached embeddings, is timed."""
         import onfold
 
         folder = self.cache / "guards" / f"{name}-{title}"
         if not folder.exists():
             rows = self.training_rows(name, limit)
-            seconds, guard = timed(onfold.fit, self.model(name), rows, validation=self.validation(name), **options)
+            seconds, guard = timed(
+                onfold.fit, model or self.model(name), rows, validation=self.validation(name), **options
+            )
             guard.save(folder)
-            record("fit", f"{name}-{title}", {"rows": len(rows), "seconds": round(seconds), "notes": guard.notes})
+            timing = {} if model else {"seconds": round(seconds)}
+            record("fit", f"{name}-{title}", {"rows": len(rows), **timing, "notes": guard.notes})
         return onfold.load(folder)
 
     @contextmanager
@@ -71,7 +74,7 @@ class Bench:
         path = self.cache / f"embeddings-{plain.backbone.fingerprint['weights'][:12]}.pickle"
         memory = Memory(8 << 30, pickle.loads(path.read_bytes()) if path.exists() else OrderedDict())
         try:
-            yield plain.on(plain.backbone.remembering(memory))
+            yield plain.remembering(memory)
         finally:
             untapped = OrderedDict((key, vector) for key, vector in memory.vectors.items() if key[1] is None)
             path.write_bytes(pickle.dumps(untapped))

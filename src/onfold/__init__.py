@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING, Any
 from onfold.core.errors import OnfoldError
 
 if TYPE_CHECKING:
-    from onfold.api import Audit, Guard, Inspection, Prediction, audit, fit, load, load_audit, study_geometry, train
+    from onfold.api import (
+        Audit,
+        Guard,
+        Inspection,
+        Prediction,
+        audit,
+        create_app,
+        fit,
+        load,
+        load_audit,
+        serve,
+        study_geometry,
+        train,
+        write_card,
+    )
 
 __all__ = [
     "Audit",
@@ -15,11 +29,14 @@ __all__ = [
     "OnfoldError",
     "Prediction",
     "audit",
+    "create_app",
     "fit",
     "load",
     "load_audit",
+    "serve",
     "study_geometry",
     "train",
+    "write_card",
 ]
 
 

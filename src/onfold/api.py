@@ -13,35 +13,34 @@ from onfold.auditing.run import run_audit
 from onfold.auditing.suites import choose_suite
 from onfold.backbones.backbone import Backbone
 from onfold.backbones.devices import resolve_device
-from onfold.core.errors import DataError, ModelError
+from onfold.core.errors import DataError, ModelError, import_extra
 from onfold.core.files import PathLike, check_folder, write_json, write_text
-from onfold.core.settings import AuditSettings, FitSettings, StudySettings, TableSettings, TrainSettings, divide
+from onfold.core.settings import (
+    AuditSettings,
+    FitSettings,
+    ServeSettings,
+    StudySettings,
+    TableSettings,
+    TrainSettings,
+    build,
+    divide,
+)
 from onfold.data.labels import attach_any_labels, attach_labels, infer_task
 from onfold.data.tables import Row, read_rows
-from onfold.fitting.fit import fit_guard, gather, plan_stages
+from onfold.fitting.fit import fit_guard, gather
+from onfold.fitting.plan import make_plan
 from onfold.fitting.training import Trial, train_classifier
 from onfold.guard import storage
-from onfold.guard.answers import Inspection, Prediction
+from onfold.guard.answers import Inspection as Inspection
+from onfold.guard.answers import Prediction as Prediction
 from onfold.guard.guard import Guard
+from onfold.report import card
 from onfold.report.audit_page import render_audit
 from onfold.report.study_page import render_study
 from onfold.study.measures import Study
 from onfold.study.run import run_study
 from onfold.victims.functions import FunctionVictim
 from onfold.victims.guards import GuardVictim
-
-__all__ = [
-    "Audit",
-    "Guard",
-    "Inspection",
-    "Prediction",
-    "audit",
-    "fit",
-    "load",
-    "load_audit",
-    "study_geometry",
-    "train",
-]
 
 
 def load(target: Any, *, model: Any = None, tokenizer: Any = None, device: str | None = None) -> Guard:
@@ -68,13 +67,13 @@ def fit(
 ) -> Guard:
     """Fit a guard on natural text. Labels are optional. `settings` go to the defense, as in `{"k": 30}`."""
     chosen, table = divide(options, FitSettings, TableSettings)
-    plan, policy = plan_stages(chosen, settings or {})
+    plan = make_plan(chosen, settings or {})
     rows = _read(data, labels, table, "train")
     validation_rows = None if validation is None else read_rows(validation, table, "validation")
     backbone = load(model, tokenizer=tokenizer, device=device).backbone
     held_out = attach_any_labels(validation_rows, backbone.task, table) if validation_rows else None
     material = gather(backbone, attach_any_labels(rows, backbone.task, table), held_out, chosen)
-    return fit_guard(material, plan, policy, chosen)
+    return fit_guard(material, plan, chosen)
 
 
 def audit(
@@ -137,6 +136,26 @@ def load_audit(folder: PathLike) -> Audit:
     return AuditFolder(Path(folder)).load()
 
 
+def write_card(guard_folder: PathLike, audit: Audit | PathLike) -> Path:
+    """Write a saved guard's model card, with an audit of it."""
+    if not Path(guard_folder, storage.MANIFEST).is_file():
+        raise ModelError(f"{guard_folder} is not a saved guard. Give the folder that `onfold fit` wrote.")
+    return card.write_card(
+        Path(guard_folder), load(guard_folder), audit if isinstance(audit, Audit) else load_audit(audit)
+    )
+
+
+def create_app(target: Any, **options: Any) -> Any:
+    """The ASGI app that `onfold serve` runs."""
+    return import_extra("onfold.serving.app", "serve").create_app(load(target), _serve_settings(options))
+
+
+def serve(target: Any, *, model: Any = None, device: str | None = None, **options: Any) -> None:
+    """Answer over HTTP until stopped."""
+    server, settings = import_extra("onfold.serving.app", "serve"), _serve_settings(options)
+    server.serve(load(target, model=model, device=device), settings)
+
+
 def train(base: PathLike, data: Any, *, out: PathLike, device: str | None = None, **options: Any) -> Trial:
     """Fine-tune `base` into a classifier in `out`. Returns the learning rate and epoch that were kept."""
     chosen, table = divide(options, TrainSettings, TableSettings)
@@ -145,6 +164,12 @@ def train(base: PathLike, data: Any, *, out: PathLike, device: str | None = None
     rows = read_rows(data, table, "train")
     task = infer_task(rows, table, chosen.labels)
     return train_classifier(os.fspath(base), attach_labels(rows, task, table), task, Path(out), chosen, place)
+
+
+def _serve_settings(options: dict[str, Any]) -> ServeSettings:
+    # An empty key is refused rather than taken as none: it is usually a secret that failed to load.
+    key = os.environ.get("ONFOLD_API_KEY") if options.get("api_key") is None else options["api_key"]
+    return build(ServeSettings, options | {"api_key": key})
 
 
 def _read(data: Any, labels: Sequence[Any] | None, table: TableSettings, split: str) -> list[Row]:

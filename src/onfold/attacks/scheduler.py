@@ -182,7 +182,7 @@ class Scheduler:
         self, attempt: Attempt, candidates: Sequence[Edits], scores: Scores, seen: Observation
     ) -> None:
         space = attempt.space
-        hits = sorted(np.flatnonzero(scores.reached), key=lambda at: (len(candidates[at]), scores.margins[at]))
+        hits = sorted(np.flatnonzero(scores.reached).tolist(), key=lambda at: (len(candidates[at]), scores.margins[at]))
         for _ in range(_CONFIRMATIONS_A_STEP):
             first = space.first_admitted([candidates[at] for at in hits])
             if first is None or attempt.queries == space.max_queries:

@@ -10,6 +10,7 @@ from onfold.attacks.requests import Estimate
 from onfold.attacks.space import Space
 from onfold.core.task import Task
 from onfold.core.texts import Text
+from onfold.lexicon.words import Span
 
 # A view is a set of scores to steer by. This one is the victim's own answer.
 DIRECT = "direct"
@@ -55,6 +56,8 @@ class Victim(ABC):
     # Views of single stages, beyond the three above.
     stage_views: tuple[str, ...] = ()
     departures: tuple[str, ...] = ()
+    # What cannot change a certified answer, if the victim certifies any.
+    certificate: str | None = None
 
     @abstractmethod
     def identity(self) -> str:
@@ -65,6 +68,12 @@ class Victim(ABC):
 
     def _estimate(self, questions: Sequence[Question], view: str) -> Sequence[np.ndarray | None]:
         return [None] * len(questions)
+
+    def certifies(self, text: Text) -> bool:
+        return False
+
+    def certificate_covers(self, text: Text, edits: Sequence[Span]) -> bool:
+        return False
 
     def observe(self, texts: Sequence[Text], view: str = DIRECT, fresh: bool = False) -> Observation:
         """A `fresh` observation uses no cache."""

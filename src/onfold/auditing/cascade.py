@@ -139,7 +139,10 @@ class _Side:
         self._try_text(attempt, case.text, derive_seed(case.seed, CLEAN))
         verdict = attempt.verdict
         outcome = "error" if verdict is None else "correct" if verdict.correct else "wrong"
-        self._record(case, CLEAN, CLEAN, DIRECT, outcome, error=attempt.error, **self._describe(verdict))
+        certified = self._victim.certifies(case.text)
+        self._record(
+            case, CLEAN, CLEAN, DIRECT, outcome, error=attempt.error, certified=certified, **self._describe(verdict)
+        )
         return outcome == "correct"
 
     def _try_text(self, attempt: Attempt, text: Text, seed: int) -> None:
@@ -166,6 +169,8 @@ class _Side:
             edits=[list(span) for span in space.spans(edits)],
             field_index=space.field,
             changed_share=len(edits) / len(space.words),
+            certified=self._victim.certifies(case.text)
+            and self._victim.certificate_covers(case.text, space.spans(edits)),
             marks=space.meaning_changes(edits),
             **self._describe(attempt.verdict),
         )

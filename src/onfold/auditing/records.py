@@ -35,5 +35,7 @@ class Record:
     confidence: float | None = None
     flagged: bool = False
     suspicion: float | None = None
+    # In a clean record, the answer is certified. In an attack's, it broke a certificate, which must never happen.
+    certified: bool = False
     flat_scores: bool = False
     error: str | None = None

@@ -12,7 +12,6 @@ import numpy as np
 
 from onfold.attacks.goals import AnyWrongLabel, EvadeLabel, Goal, TargetLabel
 from onfold.attacks.scheduler import CONFIRMING_DRAWS, SEARCH_DRAWS
-from onfold.lexicon.words import LONG_TEXT_WORDS
 from onfold.attacks.tools import Tools
 from onfold.attacks.victim import Victim
 from onfold.auditing.cascade import Case, Plan, attack_cases
@@ -26,6 +25,7 @@ from onfold.core.seeds import derive_seed, digest
 from onfold.core.settings import AuditSettings
 from onfold.core.task import YES, Task
 from onfold.data.labels import Labelled, check_label_order
+from onfold.lexicon.words import LONG_TEXT_WORDS
 
 # Fixed, so that a resumed run pools the same texts as an unbroken one.
 _CHUNK_ROWS = 20
@@ -124,6 +124,7 @@ def _describe_run(victim: Victim, cases: list[Case], plan: Plan, settings: Audit
         "adaptive": plan.suite.adaptive,
         "is_random": victim.is_random,
         "has_detector": victim.has_detector,
+        "certificate": victim.certificate,
         "has_undefended": victim.undefended is not None,
         "limits": asdict(plan.suite.limits) | {"long_text_words": LONG_TEXT_WORDS} | draws,
         "departures": [*victim.departures, *departures(plan.suite, settings)],

@@ -25,7 +25,16 @@ def summarise(records: Sequence[Record], run: dict[str, Any]) -> dict[str, Any]:
         summary["comparison"] = paired_gain(target.robust(), plain.robust(), target.rows)
     if run["has_detector"]:
         summary["detection"] = _detection(target)
+    if run["certificate"] and run["goal"].startswith("any wrong label"):
+        certified = len({record.row for record in target.clean if record.certified} & target.correct)
+        summary["certified"] = {
+            "accuracy": certified / target.rows,
+            "interval": interval(certified, target.rows),
+            "scope": run["certificate"],
+            "violations": sum(record.certified for record in target.attacks),
+        }
     summary["warnings"] = _warnings(target, run)
+    summary["model_identity"] = run["identity"]["model"][0]
     return summary | {key: run[key] for key in ("adaptive", "goal", "limits", "departures", "settings")}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -53,8 +53,7 @@ class Encoded:
         return Encoded([self.texts[row] for row in at], self.embeddings[at], self.readings[at], self.logits[at])
 
 
-@dataclass(frozen=True)
-class Slopes:
+class Slopes(NamedTuple):
     """The gradient of a weighted sum of logits at each token's word embedding."""
 
     tokens: Tokens
@@ -77,7 +76,7 @@ class Backbone:
         self.device: torch.device = model.device
         self.task = loading.task_of(model.config)
         self.tokenize = Tokenizer(tokenizer, loading.token_limit(model, tokenizer))
-        self._memory: Memory | None = None
+        self.memory: Memory | None = None
         probes = self.tokenize(_PROBES)
         with torch.no_grad():
             self._cut = Cut(model, self.tokenize.pad_id, Batch([0], probes[:1], self.device))
@@ -111,15 +110,15 @@ class Backbone:
 
     def remembering(self, memory: "Memory | None" = None) -> "Backbone":
         """A twin, for one thread, that caches embeddings. Attacks ask about the same texts again and again."""
-        if self._memory is not None and memory is None:
+        if self.memory is not None and memory is None:
             return self
         twin = self.forgetting()
-        twin._memory = Memory() if memory is None else memory
+        twin.memory = Memory() if memory is None else memory
         return twin
 
     def forgetting(self) -> "Backbone":
         twin = copy.copy(self)
-        twin._memory = None
+        twin.memory = None
         return twin
 
     def head(self, embeddings: Tensor) -> Tensor:
@@ -137,7 +136,7 @@ class Backbone:
         if not tokens:
             vectors = torch.empty(0, self.width, device=self.device)
         else:
-            vectors = self._vectors(tokens, tap) if self._memory is None else self._recall(tokens, tap, self._memory)
+            vectors = self._vectors(tokens, tap) if self.memory is None else self._recall(tokens, tap, self.memory)
         embeddings = vectors[:, : self.width]
         return Encoded(texts, embeddings, vectors[:, self.width :], self.head(embeddings))
 

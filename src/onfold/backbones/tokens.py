@@ -142,3 +142,10 @@ def batches(tokens: Sequence[Tokens], device: torch.device, equal_lengths: bool 
         rows.append(row)
     if rows:
         yield Batch(rows, [tokens[i] for i in rows], device)
+
+
+def shuffled_by_length(tokens: list[Tokens], size: int) -> list[list[int]]:
+    """Batches in random order, each of texts about equally long, so that little is padding."""
+    lengths = torch.tensor([len(text.ids) for text in tokens]) * (1 + 0.1 * torch.rand(len(tokens)))
+    groups = lengths.argsort().split(size)
+    return [groups[index].tolist() for index in torch.randperm(len(groups))]

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 import onfold
 from onfold.core.errors import SettingsError
 from onfold.core.files import check_folder
-from onfold.core.settings import AuditSettings, FitSettings, StudySettings, TableSettings, TrainSettings
+from onfold.core.settings import AuditSettings, FitSettings, ServeSettings, StudySettings, TableSettings, TrainSettings
 
 app = App(
     name="onfold",
@@ -164,6 +164,34 @@ def geometry(
     _load_plugins(plugin)
     study = onfold.study_geometry(target, data, out=out, device=device, **asdict(options), **asdict(table))
     show_lines([study["conclusion"], f"Report: {out / 'geometry.html'}"])
+
+
+@app.command
+def serve(
+    target: Target,
+    /,
+    *,
+    options: Annotated[ServeSettings, _FLAT] = ServeSettings(),
+    model: MovedModel = None,
+    device: Device = "auto",
+    plugin: Plugins = (),
+) -> None:
+    """Answer over HTTP, in the formats of the Hugging Face Inference API and of TEI."""
+    _load_plugins(plugin)
+    onfold.serve(target, model=model, device=device, **asdict(options))
+
+
+@app.command
+def card(
+    guard: Annotated[Path, Parameter(help="A saved guard.")],
+    audit: Annotated[Path, Parameter(help="The folder of an audit of it.")],
+    /,
+    *,
+    plugin: Plugins = (),
+) -> None:
+    """Write a guard's model card, with its audit."""
+    _load_plugins(plugin)
+    print(f"Saved {onfold.write_card(guard, audit)}.")
 
 
 def _load_plugins(paths: tuple[Path, ...]) -> None:

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from onfold.auditing.folder import REPORT, Audit
 from onfold.core.texts import visible
-from onfold.report.wording import comparison_rows, detection_sentences, verdict
+from onfold.report.wording import comparison_rows, findings, verdict
 
 
 def show_lines(lines: Iterable[str]) -> None:
@@ -23,7 +23,7 @@ def show_audit(audit: Audit, folder: Path) -> None:
     for name, figures in comparison_rows(summary):
         table.add_row(name, *(figure.text for figure in figures))
     Console(markup=False, emoji=False, highlight=False).print(table)
-    show_lines([verdict(summary), *detection_sentences(summary)])
+    show_lines([verdict(summary), *findings(summary)])
     show_lines(f"Warning: {warning}" for warning in summary["warnings"])
     show_lines(["Departures from the papers:", *(f"  {note}" for note in summary["departures"])])
     show_lines([f"Report: {folder / REPORT}"])

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, TypeVar, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_origin
 
-from annotated_types import Ge, Gt, Interval
+from annotated_types import Ge, Gt, Interval, MinLen
 
 from onfold.core.errors import SettingsError
 
@@ -28,7 +28,7 @@ def build(kind: type[S], values: Mapping[str, Any]) -> S:
     from pydantic import TypeAdapter, ValidationError
 
     _refuse_unknown(values, kind)
-    lists = {field.name for field in fields(kind) if get_origin(field.type) is tuple}
+    lists = {field.name for field in fields(cast(Any, kind)) if get_origin(field.type) is tuple}
     values = {key: _plain(value) for key, value in values.items()}
     values |= {key: (values[key],) for key in lists if isinstance(values.get(key), str | float | int)}
     try:
@@ -129,6 +129,12 @@ class FitSettings:
         The defense that flags texts, if not the one that purifies them.
     on_flag
         What happens to a flagged text. By default it is purified if there is a purifier.
+    protect
+        A label that must not be hidden by padding: a long text gets its worst window for it.
+    max_clean_drop
+        Points of held-out accuracy that the guard may lose.
+    minutes
+        What 'auto' may spend, in minutes of two cores. It is counted in work, so a seed always gives one guard.
     max_flag_rate
         Share of clean held-out texts that may be flagged.
     lexicon
@@ -140,6 +146,9 @@ class FitSettings:
     defense: str = "tmd"
     detector: str | None = None
     on_flag: OnFlag | None = None
+    protect: str | None = None
+    max_clean_drop: Weight = 0.5
+    minutes: Positive = 18
     max_flag_rate: Rate = 0.02
     lexicon: str | None = None
     seed: Whole = 0
@@ -220,3 +229,37 @@ class StudySettings:
     rows: Count = 200
     lexicon: str | None = None
     seed: Whole = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeSettings:
+    """Where to listen, and what to accept.
+
+    Parameters
+    ----------
+    host
+        The address to bind. Only this machine can reach the default.
+    port
+        The port to bind.
+    api_key
+        Require 'Authorization: Bearer KEY'. By default, the ONFOLD_API_KEY variable.
+    shadow
+        Answer with the undefended model, and count where the guard disagrees.
+    max_batch
+        Texts in a request.
+    max_characters
+        Characters in a text.
+    max_body
+        Bytes in a request.
+    max_waiting
+        Requests in the queue, past which the answer is 429.
+    """
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Interval(ge=0, le=65535)] = 8000
+    api_key: Annotated[str, MinLen(1)] | None = None
+    shadow: bool = False
+    max_batch: Count = 32
+    max_characters: Count = 50_000
+    max_body: Count = 2_000_000
+    max_waiting: Count = 512

@@ -17,6 +17,9 @@ def as_text(value: Any) -> Text:
     """Accept a string, two strings, or the transformers pipeline's `{"text": ..., "text_pair": ...}`."""
     if isinstance(value, Mapping) and "text" in value:
         value = value["text"] if value.get("text_pair") is None else (value["text"], value["text_pair"])
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+        # The pipeline's older form of a pair.
+        value = value[0]
     if isinstance(value, tuple | list) and len(value) == 2:
         return _as_string(value[0]), _as_string(value[1])
     return _as_string(value)

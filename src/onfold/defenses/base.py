@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,7 +15,7 @@ from onfold.backbones.backbone import Backbone, Encoded, Tap
 from onfold.core.registry import Registry
 from onfold.core.texts import Text, fields
 from onfold.data.labels import Labelled
-from onfold.lexicon.neighbours import Neighbours, known_synonyms
+from onfold.lexicon.neighbours import Neighbours, WordNetGraph, known_synonyms
 from onfold.lexicon.swaps import Synonyms
 from onfold.lexicon.words import UNIT, word_key
 
@@ -45,6 +45,12 @@ class Material:
     def texts(self) -> list[Text]:
         return self.train.texts
 
+    def changed(self, **changes: Any) -> "Material":
+        """The same with other texts or another encoder. Word counts stay those of the user's own text."""
+        material = replace(self, _encoded={}, **changes)
+        material.backbone, material.word_counts = material.backbone.remembering(), self.word_counts
+        return material
+
     def encoded(self, tap: Tap | None = None, held_out: bool = False) -> Encoded:
         if (held_out, tap) not in self._encoded:
             encoded = self.backbone.encode_all(self.held_out.texts if held_out else self.texts, tap)
@@ -66,6 +72,14 @@ class Material:
     @cached_property
     def synonyms(self) -> Synonyms:
         return known_synonyms(self.neighbours)
+
+    def farther_synonyms(self, word: str) -> Sequence[str]:
+        """Up to 50 that stand for candidates never seen: the user's lexicon widened, or else WordNet."""
+        return self._graph.widened(word)
+
+    @cached_property
+    def _graph(self) -> Neighbours:
+        return self.neighbours or WordNetGraph()
 
     @cached_property
     def pairs(self) -> list[Pair]:

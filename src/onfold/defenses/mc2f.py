@@ -37,7 +37,7 @@ class Mc2fSettings:
     hidden: Count = 96
     flow_steps: Count = 3
     segments: Count = 4
-    solver_steps: Count = 10
+    solver_steps: Count = 16
     stiffness: Positive = 1.0
     likelihood_weight: Weight = 1.0
     topology_weight: Weight = 1.0

@@ -50,7 +50,7 @@ class Tmd(Detector, Purifier):
         """With `search`, the best of that many draws from Table 4, by held-out reconstruction loss."""
         if not settings.search:
             return cls._fit_once(material, settings)
-        trials = []
+        trials: list[tuple[float, Self]] = []
         for _ in range(settings.search):
             drawn: dict[str, Any] = {key: row[torch.randint(len(row), ())] for key, row in SEARCH_SPACE.items()}
             drawn |= {"codes": 1} if settings.codes == 1 else {}
@@ -87,6 +87,7 @@ class Tmd(Detector, Purifier):
             f"a fixed bank of {settings.candidates} points a code": not self.is_random,
             f"{settings.epochs} epochs at batch {settings.batch_size}": (settings.epochs, settings.batch_size)
             != (100, 1024),
+            "instance noise": settings.instance_noise > 0,
             "an inner layer": self._pooling is not None,
             "rescaled embeddings and codes": True,
         }

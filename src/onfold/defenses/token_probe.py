@@ -1,6 +1,6 @@
 """Finds swapped words by how they sit in their context, from the encoder's own inner states.
 
-By the last embedding an attack looks like a text of the other class. A few blocks in, each swapped word still
+By the last embedding an attack looks like a text of the other class. Inside the encoder, each swapped word still
 looks out of place.
 """
 
@@ -21,7 +21,7 @@ from onfold.core.progress import progress
 from onfold.core.settings import Count
 from onfold.core.texts import Text, fields, with_field
 from onfold.defenses.base import DEFENSES, Detector, Material
-from onfold.lexicon.swaps import random_swaps
+from onfold.lexicon.swaps import Synonyms, random_swaps
 from onfold.lexicon.words import Span, apply_edits, find_words, shifted
 
 _HIDDEN = 96
@@ -32,7 +32,7 @@ _BATCH = 512
 
 @dataclass(frozen=True, kw_only=True)
 class TokenProbeSettings:
-    # By default, the middle block.
+    # By default, the last block but one.
     probe_layer: int | None = None
     probe_tokens: Count = 250_000
     probe_epochs: Count = 4
@@ -60,7 +60,7 @@ class TokenProbe(Detector):
         backbone = material.backbone
         if not backbone.tokenize.has_spans:
             raise ModelError("token-probe needs a tokenizer that reports offsets. Use --detector mahalanobis.")
-        layer = backbone.resolve_layer(settings.probe_layer or (backbone.depth + 1) // 2)
+        layer = backbone.resolve_layer(settings.probe_layer or max(1, backbone.depth - 1))
         vocabulary, multi_label = len(backbone.tokenizer), backbone.task.multi_label
         detector = cls(settings, layer, backbone.model.config.hidden_size, vocabulary, multi_label).to(backbone.device)
         attacked = {pair.clean for pair in material.pairs}
@@ -111,11 +111,12 @@ class TokenProbe(Detector):
         self.rarity.copy_(_rarity(counts))
         size = min(4 * len(texts), self.settings.probe_tokens * len(texts) // sum(len(text.ids) for text in originals))
         rows = [row % len(texts) for row in range(max(1, size))]
+        candidates = _candidates(material, rng)
         inputs, swapped = [], []
         with progress("Reading swapped words", len(rows), "text") as bar:
             for start in range(0, len(rows), 256):
                 part = rows[start : start + 256]
-                edited = [_swap(texts[row], material, rng) for row in part]
+                edited = [_swap(texts[row], candidates, rng) for row in part]
                 for row, (_, spans), (tokens, states) in zip(
                     part, edited, backbone.token_states([text for text, _ in edited], self.layer), strict=True
                 ):
@@ -133,10 +134,6 @@ class TokenProbe(Detector):
         backbone: Backbone = material.backbone
         texts = [pair.clean for pair in material.pairs] + [pair.attacked for pair in material.pairs]
         evidence = self._evidence(backbone.encode(texts, self)).cpu().numpy()
-        # A model is surer of its training rows than of new text, so clean margins come from the held-out rows.
-        fresh = material.encoded(held_out=True)
-        fresh = Encoded(fresh.texts, fresh.embeddings, fresh.embeddings[:, :0], fresh.logits)
-        evidence[: len(material.pairs), -1] = np.resize(self._evidence(fresh).cpu().numpy(), len(material.pairs))
         mean, spread = evidence.mean(0), evidence.std(0) + 1e-6
         model = LogisticRegression().fit((evidence - mean) / spread, np.arange(len(texts)) >= len(material.pairs))
         self.verdict.weight.copy_(torch.tensor(model.coef_ / spread))
@@ -151,9 +148,19 @@ def _inputs(states: Tensor, rarity: Tensor) -> Tensor:
     return torch.column_stack([functional.layer_norm(states, states.shape[1:]), rarity])
 
 
-def _swap(text: Text, material: Material, rng: Random) -> tuple[Text, list[Span]]:
+def _candidates(material: Material, rng: Random) -> Synonyms:
+    """Synonyms, and now and then words that are close in the model's embeddings, which look more natural."""
+    common = [word for word, _ in material.word_counts.most_common(12_000)]
+    vectors = material.backbone.word_vectors(common)
+    vectors = functional.normalize(vectors - vectors.mean(0))
+    nearest = torch.cat([(part @ vectors.T).topk(min(13, len(common))).indices for part in vectors.split(2048)])
+    close = {word: [common[at] for at in row[1:]] for word, row in zip(common, nearest.tolist(), strict=True)}
+    return lambda word: (rng.random() < 0.4 and close.get(word)) or material.synonyms(word) or close.get(word, ())
+
+
+def _swap(text: Text, candidates: Synonyms, rng: Random) -> tuple[Text, list[Span]]:
     """Swap up to a quarter of the words of the last field. Returns where the new words lie."""
     field = len(fields(text)) - 1
     original = fields(text)[field]
-    edits = random_swaps(original, rng.randint(0, len(find_words(original)) // 4 + 1), material.synonyms, rng)
+    edits = random_swaps(original, rng.randint(0, len(find_words(original)) // 4 + 1), candidates, rng)
     return with_field(text, field, apply_edits(original, edits)), shifted(edits)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from onfold.backbones.devices import mixed_precision, seeded
 from onfold.backbones.loading import load_pretrained, load_tokenizer, quiet_transformers, token_limit
-from onfold.backbones.tokens import Batch, Tokenizer, Tokens, batches
+from onfold.backbones.tokens import Batch, Tokenizer, Tokens, batches, shuffled_by_length
 from onfold.core.errors import DataError
 from onfold.core.files import staged, write_json, write_text
 from onfold.core.progress import log, progress
@@ -89,7 +89,7 @@ def _epochs(
     with progress("Training", steps, "step") as bar:
         for epoch in range(1, settings.epochs + 1):
             model.train()
-            for rows in _shuffled_by_length(tokens, settings.batch_size):
+            for rows in shuffled_by_length(tokens, settings.batch_size):
                 with mixed_precision(model.device):
                     logits = _forward(model, Batch(rows, [tokens[row] for row in rows], model.device))
                 _loss(logits.float(), targets[rows], task).backward()
@@ -100,13 +100,6 @@ def _epochs(
                 bar.update()
             model.eval()
             yield epoch
-
-
-def _shuffled_by_length(tokens: list[Tokens], size: int) -> list[list[int]]:
-    """Batches in random order, each of texts about equally long, so that little is padding."""
-    lengths = torch.tensor([len(text.ids) for text in tokens]) * (1 + 0.1 * torch.rand(len(tokens)))
-    groups = lengths.argsort().split(size)
-    return [groups[index].tolist() for index in torch.randperm(len(groups))]
 
 
 def _forward(model: Any, batch: Batch) -> torch.Tensor:

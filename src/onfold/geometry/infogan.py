@@ -37,6 +37,9 @@ class GanSettings:
     codes: Count = 20
     critic_steps: Count = 1
     information_weight: Weight = 1.0
+    # Noise on what D and Q see in training, in standard deviations of the data. Without it, each code
+    # collapses to a small clump and projection flips answers near the boundary.
+    instance_noise: Weight = 1.0
     epochs: Count = 60
     batch_size: Count = 256
 
@@ -50,6 +53,7 @@ class InfoGan(nn.Module):
     def __init__(self, width: int, settings: GanSettings) -> None:
         super().__init__()
         self.settings = settings
+        self._blur = 0.0
         conv = settings.network == "conv"
         make_generator = gan_networks.conv_generator if conv else gan_networks.dense_generator
         self.generator = make_generator(settings.noise + settings.codes, width)
@@ -108,6 +112,7 @@ class InfoGan(nn.Module):
         """Optimise equation 7, with the non-saturating loss for G."""
         settings = self.settings
         real = self._rescale(points)
+        self._blur = settings.instance_noise * float(real.var(0, correction=0).mean().sqrt())
         critic_side = [*self.trunk.parameters(), *self.critic.parameters(), *self.reader.parameters()]
         critic = torch.optim.Adam(critic_side, settings.critic_rate, _BETAS, fused=True)
         generator = torch.optim.Adam(self.generator.parameters(), settings.generator_rate, _BETAS, fused=True)
@@ -146,6 +151,10 @@ class InfoGan(nn.Module):
         codes = torch.multinomial(self.prior.detach(), size, replacement=True)
         return self._generate(self.draw_noise(size), codes), codes
 
+    def _features(self, points: Tensor) -> Tensor:
+        # Uniform noise is cheaper to draw than Gaussian, and has unit variance on ±√3.
+        return self.trunk(points + self._blur * torch.empty_like(points).uniform_(-(3**0.5), 3**0.5))
+
     def _information_loss(self, features: Tensor, codes: Tensor) -> Tensor:
         return self.settings.information_weight * functional.cross_entropy(self.reader(features), codes)
 
@@ -153,13 +162,13 @@ class InfoGan(nn.Module):
         """D's and Q's loss, and the mean of Q over the real points."""
         with torch.no_grad():
             fake, codes = self._fake(len(real))
-        on_real, on_fake = self.trunk(real), self.trunk(fake)
+        on_real, on_fake = self._features(real), self._features(fake)
         loss = functional.softplus(-self.critic(on_real)).mean() + functional.softplus(self.critic(on_fake)).mean()
         return loss + self._information_loss(on_fake, codes), self.reader(on_real).detach().softmax(1).mean(0)
 
     def _generator_loss(self, size: int) -> Tensor:
         fake, codes = self._fake(size)
-        features = self.trunk(fake)
+        features = self._features(fake)
         return functional.softplus(-self.critic(features)).mean() + self._information_loss(features, codes)
 
     def _prior_loss(self, posterior: Tensor, step: int) -> Tensor:

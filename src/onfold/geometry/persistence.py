@@ -8,9 +8,10 @@ from torch import Tensor
 
 
 def death_times(points: Tensor) -> Tensor:
-    """The finite part of the Vietoris-Rips diagram. Every birth is at 0, and the deaths are the spanning tree's edges."""
+    """The finite part of the Vietoris-Rips diagram: births are at 0, and deaths are the spanning tree's edges."""
     # scipy reads a zero as "no edge", and adding a constant changes no spanning tree.
-    distances = torch.cdist(*[points.detach().cpu().double()] * 2).numpy() + 1
+    fixed = points.detach().cpu().double()
+    distances = torch.cdist(fixed, fixed).numpy() + 1
     starts, ends = minimum_spanning_tree(np.triu(distances, 1)).nonzero()
     return (points[starts] - points[ends]).norm(dim=1)
 

@@ -25,6 +25,9 @@ class Assessment:
     suspicion: np.ndarray
     reasons: list[list[str]]
     cleaned: list[Text]
+    word_logits: np.ndarray | None
+    # NaN where the encoder was spared.
+    encoder_logits: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,6 @@ class Stages:
 
     def describe(self) -> list[dict[str, object]]:
         return [
-            {"name": DEFENSES.name_of(type(stage)), "settings": vars(stage.settings), "layout": stage.layout}
+            {"name": DEFENSES.name_of(type(stage)), "settings": vars(stage.settings)}
             for stage in self.defenses.values()
         ]

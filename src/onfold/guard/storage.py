@@ -46,6 +46,9 @@ def find(target: Any) -> Path | None:
     if folder.is_dir():
         return folder if any(p.name == MANIFEST or _OUR_FILES.fullmatch(p.name) for p in folder.iterdir()) else None
     try:
+        # A model that is already cached loads without waiting for the network.
+        if isinstance(huggingface_hub.try_to_load_from_cache(os.fspath(target), "config.json"), str):
+            return None
         huggingface_hub.hf_hub_download(os.fspath(target), MANIFEST)
     # Whatever went wrong, loading it as a model will say so.
     except Exception:
@@ -73,6 +76,9 @@ def _serialise(stages: Stages) -> bytes:
         for name, defense in stages.defenses.items()
         for key, tensor in defense.state_dict().items()
     }
+    for name, defense in stages.defenses.items():
+        # A vocabulary would drown guard.json, so layouts are kept here, as the bytes of their JSON.
+        tensors[name] = torch.frombuffer(bytearray(json.dumps(defense.layout).encode()), dtype=torch.uint8)
     return safetensors.torch.save(tensors)
 
 
@@ -140,7 +146,7 @@ def _rebuild(stage: dict[str, Any], tensors: dict[str, torch.Tensor], folder: Pa
         raise ModelError(
             f"The guard in {folder} uses the defense {stage['name']!r}. Upgrade onfold, or load the plugin that has it."
         ) from error
-    defense = kind(build(kind.Settings, stage["settings"]), **stage["layout"])
+    defense = kind(build(kind.Settings, stage["settings"]), **json.loads(tensors[stage["name"]].numpy().tobytes()))
     prefix = f"{stage['name']}/"
     defense.load_state_dict(
         {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}

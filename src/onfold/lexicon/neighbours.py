@@ -60,6 +60,14 @@ class NeighbourTable(Neighbours):
         return list(found)[1:]
 
 
+class WordNetGraph(NeighbourTable):
+    def __init__(self) -> None:
+        super().__init__({})
+
+    def nearest(self, word: str) -> list[str]:
+        return list(wordnet.inflected_synonyms(word))
+
+
 class WordVectors(Neighbours):
     def __init__(self, words: list[str], vectors: np.ndarray) -> None:
         super().__init__(words)

@@ -37,7 +37,7 @@ class Span(NamedTuple):
 
 
 def find_words(text: str) -> list[Span]:
-    return [Span(*match.span(), match[0]) for match in WORD.finditer(text)]
+    return [Span(match.start(), match.end(), match[0]) for match in WORD.finditer(text)]
 
 
 def is_word(text: str) -> bool:
@@ -46,7 +46,8 @@ def is_word(text: str) -> bool:
 
 def apply_edits(text: str, edits: Iterable[Span]) -> str:
     """Replace spans, given in order, and keep everything else as it is."""
-    parts, cursor = [], 0
+    parts: list[str] = []
+    cursor = 0
     for start, end, replacement in edits:
         parts += text[cursor:start], replacement
         cursor = end

@@ -24,7 +24,7 @@ def render_audit(audit: Audit) -> str:
         guarded="undefended" in summary,
         verdict=wording.verdict(summary),
         bars=wording.comparison_rows(summary),
-        detection=wording.detection_sentences(summary),
+        findings=wording.findings(summary),
         budget_chart=_budget_chart(audit),
         suspicion_chart=_suspicion_chart(audit.records),
         examples=[(record, _pieces(record)) for record in _examples(audit.records)],

@@ -58,7 +58,23 @@ def verdict(summary: Summary) -> str:
     )
 
 
-def detection_sentences(summary: Summary) -> list[str]:
+def findings(summary: Summary) -> list[str]:
+    """What the audit found beside accuracy."""
+    return [*_certificate_sentences(summary), *_detection_sentences(summary)]
+
+
+def _certificate_sentences(summary: Summary) -> list[str]:
+    if "certified" not in summary:
+        return []
+    certified = summary["certified"]
+    share = Figure(certified["accuracy"], certified["interval"]).text
+    broken = f" {certified['violations']} attacks broke a certificate: please report this bug." * bool(
+        certified["violations"]
+    )
+    return [f"{share} of texts are right and certified against {certified['scope']}.{broken}"]
+
+
+def _detection_sentences(summary: Summary) -> list[str]:
     detection = summary.get("detection")
     if not detection:
         return []

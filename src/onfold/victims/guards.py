@@ -4,32 +4,68 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onfold.attacks.victim import EVASIVE, Observation, Question, Victim
+from onfold.attacks.victim import DIRECT, EVASIVE, Observation, Question, Victim
 from onfold.core.texts import Text
 from onfold.guard import storage
 from onfold.guard.guard import Guard
+from onfold.lexicon.words import Span
 from onfold.victims.slopes import SwapEstimator
+
+# A word-level model's own scores; the adapted encoder's; and their sum without the bound, which hides the
+# encoder's slope both where it is spared and where it is sure.
+WORDS, ENCODER, JOINT = "word-model", "encoder", "joint"
+# A logit margin at which an encoder's probabilities have all but saturated.
+_SURE_MARGIN = 4
 
 
 class GuardVictim(Victim):
     def __init__(self, guard: Guard) -> None:
-        self._guard = guard.on(guard.backbone.remembering())
-        self._fresh = guard.on(guard.backbone.forgetting())
-        self._estimator = SwapEstimator(guard.backbone)
+        self._guard = guard.remembering()
+        self._fresh = guard.forgetting()
+        self._estimator = SwapEstimator(guard)
+        self._encoder_weight = float(guard.word_model.bound) / _SURE_MARGIN if guard.word_model else 1.0
         self.task = guard.task
         self.is_random = guard.is_random
         self.has_detector = guard.stages.policy.detector is not None
+        self.certificate = guard.certificate
         self.departures = tuple(note for stage in guard.stages.defenses.values() for note in stage.departures)
         self.undefended = GuardVictim(Guard(self._guard.backbone)) if guard.stages.defenses else None
+        if guard.word_model:
+            self.stage_views = (WORDS, JOINT) if guard.encoder is guard.backbone else (WORDS, ENCODER, JOINT)
 
     def identity(self) -> str:
         return storage.identity(self._guard.backbone, self._guard.stages)
 
+    def certifies(self, text: Text) -> bool:
+        return self._guard.certifies(text)
+
+    def certificate_covers(self, text: Text, edits: Sequence[Span]) -> bool:
+        certifier = self._guard.certifier
+        return bool(certifier and isinstance(text, str) and certifier.covers(text, edits))
+
     def _observe(self, texts: Sequence[Text], view: str, fresh: bool) -> Observation:
-        seen = (self._fresh if fresh else self._guard).assess(texts, with_flags=fresh or view == EVASIVE)
-        policy = self._guard.stages.policy
+        guard = self._fresh if fresh else self._guard
+        seen = guard.assess(texts, with_flags=fresh or view == EVASIVE, ask_always=view in (ENCODER, JOINT))
+        steering = seen.encoder_logits if view == ENCODER else seen.logits
+        if seen.word_logits is not None and view in (WORDS, JOINT):
+            steering = seen.word_logits + (self._encoder_weight * seen.encoder_logits if view == JOINT else 0)
+        policy = guard.stages.policy
         excess = np.nan_to_num((seen.suspicion - policy.threshold) / policy.spread, nan=-np.inf)
-        return Observation(seen.logits, seen.logits, seen.flagged, seen.suspicion, excess)
+        # A flag from a rewriter has no score to descend, so it is a fixed cost.
+        excess = np.where(seen.flagged & (excess <= 0), _SURE_MARGIN, excess)
+        return Observation(seen.logits, steering, seen.flagged, seen.suspicion, excess)
 
     def _estimate(self, questions: Sequence[Question], view: str) -> Sequence[np.ndarray | None]:
-        return self._estimator(questions)
+        has_words = self._guard.word_model is not None
+        if not questions or not self._guard.encoder.tokenize.has_spans:
+            return [None] * len(questions)
+        if not has_words or view == ENCODER:
+            return self._estimator.on_encoder(questions)
+        estimates = list(map(self._estimator.on_words, questions))
+        rows = [] if view == WORDS else list(range(len(questions)))
+        if view in (DIRECT, EVASIVE):
+            now = self._guard.assess([q.space.render(q.request.edits) for q in questions], with_flags=False)
+            rows = np.flatnonzero(~np.isnan(now.encoder_logits[:, 0])).tolist()
+        for row, slope in zip(rows, self._estimator.on_encoder([questions[row] for row in rows]), strict=True):
+            estimates[row] = estimates[row] + self._encoder_weight * slope
+        return estimates

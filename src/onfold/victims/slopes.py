@@ -1,7 +1,7 @@
-"""First-order estimates of what a word swap does to an encoder's margin."""
+"""First-order estimates of what word swaps do to a guard's scores."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,44 +9,56 @@ import torch
 
 from onfold.attacks.space import Space
 from onfold.attacks.victim import Question
-from onfold.backbones.backbone import Backbone, Slopes
-from onfold.lexicon.words import Span, shifted
+from onfold.backbones.word_gradients import sum_by_span
+from onfold.core.texts import fields
+from onfold.defenses.windows import window_of
+from onfold.geometry.worst_case import length_scale
+from onfold.guard.guard import Guard
+from onfold.guard.rewriting import rewrite_word
+from onfold.lexicon.words import UNIT, shifted
 
 
 class SwapEstimator:
-    """`clean` is what the guard does to a word before the encoder sees it."""
+    """Words are taken as the guard's rewriters would leave them, and every window counts."""
 
-    def __init__(self, backbone: Backbone, clean: Callable[[str], str] = str) -> None:
-        self._backbone = backbone
-        self._clean = clean
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._clean = lru_cache(maxsize=1 << 17)(partial(rewrite_word, guard.rewriters))
         self._move_vectors: WeakKeyDictionary[Space, torch.Tensor] = WeakKeyDictionary()
+        self._move_scores: WeakKeyDictionary[Space, np.ndarray] = WeakKeyDictionary()
 
-    def __call__(self, questions: Sequence[Question]) -> Sequence[np.ndarray | None]:
-        if not questions or not self._backbone.tokenize.has_spans:
-            return [None] * len(questions)
-        current = [
-            {site: self._clean(q.request.edits.get(site, word.text)) for site, word in enumerate(q.space.sites)}
-            for q in questions
-        ]
-        texts = [question.space.render(words) for question, words in zip(questions, current, strict=True)]
-        slopes = self._backbone.slopes(texts, torch.tensor(np.array([q.direction for q in questions])))
-        return list(map(self._estimate, questions, current, slopes))
+    def on_encoder(self, questions: Sequence[Question]) -> list[np.ndarray]:
+        encoder, windows = self._guard.encoder, self._guard.windows
+        current = [self._current_words(question) for question in questions]
+        texts = [q.space.render(dict(enumerate(words))) for q, words in zip(questions, current, strict=True)]
+        cuts = [windows.cuts(t, encoder.tokenize) if windows else [(slice(0, None),) * len(fields(t))] for t in texts]
+        pieces = [window_of(text, cut) for text, of_text in zip(texts, cuts, strict=True) for cut in of_text]
+        weights = [q.direction / len(of_text) for q, of_text in zip(questions, cuts, strict=True) for _ in of_text]
+        slopes = iter(encoder.slopes(pieces, torch.tensor(np.array(weights))))
+        estimates = []
+        for question, words, of_text in zip(questions, current, cuts, strict=True):
+            space, moves = question.space, question.request.moves
+            spans, sites = shifted(space.spans(dict(enumerate(words)))), [site for site, _ in moves]
+            parts = [sum_by_span(*next(slopes), spans, space.field, cut[space.field].start) for cut in of_text]
+            if space not in self._move_vectors:
+                self._move_vectors[space] = encoder.word_vectors([self._clean(option) for _, option in moves])
+            steps = self._move_vectors[space] - encoder.word_vectors(words)[sites]
+            estimates.append((torch.stack(parts).sum(0)[sites] * steps).sum(1).cpu().numpy())
+        return estimates
 
-    def _estimate(self, question: Question, words: dict[int, str], slopes: Slopes) -> np.ndarray:
+    def on_words(self, question: Question) -> np.ndarray:
+        """Exact, since the word-level model is a sum."""
         space, moves = question.space, question.request.moves
-        if space not in self._move_vectors:
-            self._move_vectors[space] = self._backbone.word_vectors([self._clean(option) for _, option in moves])
-        gradients = _sum_by_span(slopes, shifted(space.spans(words)), space.field)
-        sites = [site for site, _ in moves]
-        steps = self._move_vectors[space] - self._backbone.word_vectors(list(words.values()))[sites]
-        return (gradients[sites] * steps).sum(1).cpu().numpy()
+        if space not in self._move_scores:
+            self._move_scores[space] = self._word_scores([self._clean(option) for _, option in moves])
+        steps = self._move_scores[space] - self._word_scores(self._current_words(question))[[site for site, _ in moves]]
+        return steps @ question.direction * length_scale(len(space.words))
 
+    def _word_scores(self, words: list[str]) -> np.ndarray:
+        model = self._guard.word_model
+        assert model is not None
+        return np.array([model.unit_scores(UNIT.findall(word)).sum(0) for word in words])
 
-def _sum_by_span(slopes: Slopes, spans: list[Span], field: int) -> torch.Tensor:
-    starts = [span.start for span in spans]
-    owners = []
-    for token_field, _, end in slopes.tokens.spans:
-        site = bisect_right(starts, end - 1) - 1
-        owners.append(site if token_field == field and site >= 0 and end <= spans[site].end else len(spans))
-    totals = slopes.gradients.new_zeros(len(spans) + 1, slopes.gradients.shape[1])
-    return totals.index_add(0, torch.tensor(owners, device=totals.device), slopes.gradients)[:-1]
+    def _current_words(self, question: Question) -> list[str]:
+        edits = question.request.edits
+        return [self._clean(edits.get(site, word.text)) for site, word in enumerate(question.space.sites)]

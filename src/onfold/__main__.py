@@ -1,0 +1,3 @@
+from onfold.cli.main import main
+
+main()
