@@ -8,6 +8,8 @@ import statistics
 import time
 from collections import OrderedDict
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -86,6 +88,13 @@ class Bench:
         out = self.cache / "audits" / f"{name}-{title}"
         audit = onfold.audit(target, self.file(name, "test"), out=out, **{"lexicon": self.lexicon} | options)
         return audit, brief(audit.summary)
+
+
+def with_threshold(guard, threshold):
+    """The same guard, flagging above another suspicion."""
+    stages = deepcopy(guard.stages)
+    stages.defenses[stages.policy.detector].calibrated(threshold)
+    return type(guard)(guard.backbone, replace(stages, policy=replace(stages.policy, threshold=threshold)))
 
 
 def brief(summary):

@@ -1,19 +1,22 @@
 """MC²F, its ablations, the detectors and the geometry study, on DistilBERT SST-2 and MiniLM AG News."""
 
 import numpy as np
-from common import Bench, record
+from common import Bench, record, with_threshold
 
 import onfold
 from onfold.auditing.statistics import separation
+from onfold.core.settings import TableSettings
+from onfold.data.tables import read_rows
+from onfold.fitting.workbench import conformal_quantile
 
 bench = Bench(
     __doc__, *(f"{name}:{part}" for name in ("sst2", "ag_news") for part in ("detect", "audit", "ablate", "study"))
 )
 FIT_ROWS = 7000
-AUDIT_ROWS = {"sst2": 100, "ag_news": 50}
+AUDIT_ROWS = {"sst2": 100, "ag_news": 40}
 # The paper suite runs four slow attacks on every row.
-PAPER_ROWS = {"sst2": 50, "ag_news": 25}
-PAIR_ROWS = {"sst2": 260, "ag_news": 400}
+PAPER_ROWS = {"sst2": 50, "ag_news": 20}
+PAIR_ROWS = {"sst2": 260, "ag_news": 340}
 LOSSES = ("likelihood", "topology", "causal")
 
 
@@ -62,6 +65,11 @@ def detect(name, plain):
         guard = fitted(name, plain, defense)
         found = detection(lambda texts, guard=guard: guard.assess(texts).suspicion, attacks)
         record("mc2f", f"{name} {defense}", found | clean_figures(name, guard))
+    guard = fitted(name, plain, "mc2f")
+    suspicion = guard.assess([row.text for row in read_rows(bench.validation(name), TableSettings())]).suspicion
+    for rate in (0.01, 0.005):
+        stricter = with_threshold(guard, conformal_quantile(suspicion, rate))
+        record("mc2f", f"{name} mc2f at {rate}", clean_figures(name, stricter))
 
 
 def audit(name, plain):
@@ -86,7 +94,7 @@ def ablate(name, plain):
 
 def study(name, plain):
     out = bench.cache / "studies" / name
-    options = {"attack": "fast-neighbours", "lexicon": bench.lexicon}
+    options = {"attack": "fast-neighbours", "lexicon": bench.lexicon, "rows": 100}
     found = onfold.study_geometry(fitted(name, plain, "tmd"), bench.file(name, "test"), out=out, **options)
     record("geometry", name, found.summary)
 

@@ -1,25 +1,16 @@
 """Guards beside the transformers pipeline, in one run, on short and long test texts."""
 
-import dataclasses
 import subprocess
 import sys
 
 import transformers
-from common import Bench, race, record, timed
+from common import Bench, race, record, timed, with_threshold
 
 import onfold
 
 bench = Bench(__doc__, "sst2", "ag_news", "imdb", "help")
-TEXTS = {"sst2": 256, "ag_news": 384, "imdb": 24}
-GUARDS = {"sst2": ("tmd", "mc2f", "auto"), "ag_news": ("mc2f", "auto"), "imdb": ("tmd",)}
-
-
-def flagging_everything(guard, texts):
-    """The same MC²F guard with a threshold under every text's suspicion."""
-    threshold = float(guard.assess(texts).suspicion.min()) - 1
-    guard.stages.defenses["mc2f"].calibrated(threshold)
-    stages = dataclasses.replace(guard.stages, policy=dataclasses.replace(guard.stages.policy, threshold=threshold))
-    return onfold.Guard(guard.backbone, stages)
+TEXTS = {"sst2": 256, "ag_news": 384, "imdb": 16}
+GUARDS = {"sst2": ("tmd", "mc2f", "auto"), "ag_news": ("mc2f",), "imdb": ("tmd",)}
 
 
 def contenders(name, texts):
@@ -31,7 +22,9 @@ def contenders(name, texts):
     for defense in GUARDS[name]:
         found[defense] = onfold.load(bench.cache / "guards" / f"{source}-{defense}")
     if "mc2f" in found:
-        found["mc2f, all flagged"] = flagging_everything(onfold.load(bench.cache / "guards" / f"{source}-mc2f"), texts)
+        found["mc2f, all flagged"] = with_threshold(
+            found["mc2f"], float(found["mc2f"].assess(texts).suspicion.min()) - 1
+        )
     return found
 
 

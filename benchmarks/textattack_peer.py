@@ -23,7 +23,7 @@ class DynamicPadding(HuggingFaceModelWrapper):
 
 def victim(job):
     if job["victim"] == "served":
-        # The adapter of docs/integrations.md, on a guard that `onfold serve` is running.
+        # The adapter of docs/api.md, on a guard that `onfold serve` is running.
         scope = {}
         exec(Path(job["adapter"]).read_text(), scope)
         return scope["ServedGuard"](job["url"])

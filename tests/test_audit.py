@@ -116,7 +116,7 @@ def test_a_language_without_candidates_is_not_called_robust():
 
 def test_an_error_is_recorded_and_is_not_robust():
     def model(texts):
-        if any("story" in text and text != "a good story" for text in texts):
+        if any(not text or ("story" in text and text != "a good story") for text in texts):
             raise RuntimeError("boom")
         return [[0, 5]] * len(texts)
 
@@ -125,9 +125,9 @@ def test_an_error_is_recorded_and_is_not_robust():
         "held",
         "error",
         "no_candidates",
-        "no_candidates",
+        "wrong_already",
     ]
-    assert audit["worst_case_accuracy"] == 0.25
+    assert (audit["clean_accuracy"], audit["worst_case_accuracy"]) == (0.75, 0.25)
 
 
 @pytest.mark.parametrize("form", ["probabilities", "one probability", "pipeline"])

@@ -48,6 +48,12 @@ def test_clean_accuracy_survives(fitted):
     assert np.mean([answer["label"] == row["label"] for answer, row in zip(answers, rows, strict=True)]) >= 0.95
 
 
+def test_it_answers_in_inference_mode(fitted):
+    with torch.inference_mode():
+        logits = fitted.logits(TEXTS)
+    assert np.array_equal(logits, fitted.logits(TEXTS))
+
+
 def test_no_texts_give_no_answers(fitted):
     assert fitted([]) == fitted.inspect([]) == []
     assert fitted.logits([]).shape == (0, 2)
@@ -85,7 +91,14 @@ def test_a_flagged_text_can_be_marked_or_rejected(plain):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"layer": 1}, {"pooling": "mean"}, {"layer": 1, "pooling": "mean"}, {"codes": 1}, {"search": 2, "epochs": 1}],
+    [
+        {"read_code": True},
+        {"layer": 1},
+        {"pooling": "mean"},
+        {"layer": 1, "pooling": "mean"},
+        {"codes": 1},
+        {"search": 2, "epochs": 1},
+    ],
     ids=str,
 )
 def test_tmd_variants_project_and_reload(plain, settings, tmp_path):
@@ -93,6 +106,12 @@ def test_tmd_variants_project_and_reload(plain, settings, tmp_path):
     guard.save(tmp_path / "guard")
     assert not np.allclose(guard.logits(TEXTS), plain.logits(TEXTS))
     assert np.array_equal(onfold.load(tmp_path / "guard", device="cpu").logits(TEXTS), guard.logits(TEXTS))
+
+
+def test_tmd_moves_an_embedding_to_the_nearest_point_of_its_bank(guard):
+    tmd, encoded = guard.stages.defenses["tmd"], guard.backbone.encode(TEXTS)
+    expected = (encoded.embeddings[:, None] - tmd.bank.flatten(0, 1)).norm(dim=2).amin(1)
+    torch.testing.assert_close(tmd.suspicion(encoded), expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("projection", ["sample", "descent"])
@@ -106,6 +125,22 @@ def test_a_seed_gives_one_guard_and_leaves_the_callers_randomness(plain, guard):
     state = torch.get_rng_state()
     assert np.array_equal(fit(plain, "tmd").logits(TEXTS), guard.logits(TEXTS))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    ("rows", "stages"), [(100, ["repair", "windows"]), (6000, ["repair", "windows", "token-probe"])]
+)
+def test_the_default_keeps_what_the_data_can_bear_and_says_why(plain, rows, stages):
+    guard = onfold.fit(plain, toy.rows(rows), settings=toy.QUICK["token-probe"])
+    assert list(guard.stages.defenses) == stages
+    assert all(name in note for name, note in zip(["repair", "windows", "token-probe"], guard.notes, strict=False))
+    assert (guard.predict(["good"])[0].suspicion is None) == (len(stages) == 2)
+
+
+def test_the_default_leaves_out_a_stage_that_costs_accuracy(plain):
+    misspelt = [f"the film was {word[:2]}{word[3:]}" for word in toy.PRAISE + toy.BLAME] * 3
+    guard = onfold.fit(plain, toy.texts(100), validation=misspelt)
+    assert guard.notes[0].startswith("Left out repair")
 
 
 def test_fit_needs_no_labels(plain):

@@ -29,6 +29,14 @@ def test_a_guard_of_format_1_opens_and_answers_as_it_did():
         assert [answer.flagged, answer.certified, answer.cleaned_text] == before["verdict"]
 
 
+def test_every_detector_of_format_1_scores_as_it_did():
+    guard = onfold.load(FIXTURES / "guard", device="cpu")
+    for name, before in json.loads((FIXTURES / "suspicions.json").read_text()).items():
+        detector = guard.stages.defenses[name]
+        found = detector.suspicion(guard.encoder.encode(["what a dull story"], detector.tap))
+        assert found.item() == pytest.approx(before, rel=1e-2, abs=1e-3)
+
+
 def test_an_audit_of_format_1_opens_whole():
     audit = onfold.load_audit(FIXTURES / "audit")
     assert audit.summary == json.loads((FIXTURES / "audit/summary.json").read_text())

@@ -124,7 +124,7 @@ class FitSettings:
     Parameters
     ----------
     defense
-        A defense's name, or several joined by '+'.
+        auto, tmd, mc2f or another defense's name, or several joined by '+'.
     detector
         The defense that flags texts, if not the one that purifies them.
     on_flag
@@ -132,9 +132,7 @@ class FitSettings:
     protect
         A label that must not be hidden by padding: a long text gets its worst window for it.
     max_clean_drop
-        Points of held-out accuracy that the guard may lose.
-    minutes
-        What 'auto' may spend, in minutes of two cores. It is counted in work, so a seed always gives one guard.
+        Points of held-out accuracy that 'auto' and the word-level model may lose.
     max_flag_rate
         Share of clean held-out texts that may be flagged.
     lexicon
@@ -143,12 +141,11 @@ class FitSettings:
         Seed for the split and for every network.
     """
 
-    defense: str = "tmd"
+    defense: str = "auto"
     detector: str | None = None
     on_flag: OnFlag | None = None
     protect: str | None = None
     max_clean_drop: Weight = 0.5
-    minutes: Positive = 18
     max_flag_rate: Rate = 0.02
     lexicon: str | None = None
     seed: Whole = 0

@@ -19,6 +19,8 @@ from onfold.geometry.infogan import SEARCH_SPACE, GanSettings, InfoGan
 class TmdSettings(GanSettings):
     projection: Literal["bank", "sample", "descent"] = "bank"
     k: Count | None = None
+    # Q picks the code, as in the paper. Otherwise the whole bank is searched, which flips fewer clean answers.
+    read_code: bool = False
     descent_steps: Count = 10
     descent_rate: Positive = 0.1
     layer: int | None = None
@@ -38,12 +40,14 @@ class Tmd(Detector, Purifier):
     Settings = TmdSettings
     settings: TmdSettings
     bank: Tensor
+    bank_squares: Tensor
 
     def __init__(self, settings: TmdSettings, width: int, pooling: dict[str, Any] | None) -> None:
         super().__init__(settings, width=width, pooling=pooling)
         self.gan = InfoGan(width, settings)
         self._pooling = Pooling(**pooling) if pooling else None
         self.register_buffer("bank", torch.zeros(settings.codes, 0 if self.is_random else settings.candidates, width))
+        self.register_buffer("bank_squares", torch.zeros(self.bank.shape[:2].numel()))
 
     @classmethod
     def fit(cls, material: Material, settings: TmdSettings) -> Self:
@@ -69,6 +73,7 @@ class Tmd(Detector, Purifier):
         tmd.gan.learn(points)
         if not tmd.is_random:
             tmd.bank.copy_(tmd.gan.draw_bank(settings.candidates))
+            tmd.bank_squares.copy_(tmd.bank.square().sum(2).flatten())
         return tmd
 
     @property
@@ -87,6 +92,7 @@ class Tmd(Detector, Purifier):
             f"a fixed bank of {settings.candidates} points a code": not self.is_random,
             f"{settings.epochs} epochs at batch {settings.batch_size}": (settings.epochs, settings.batch_size)
             != (100, 1024),
+            "the nearest point of any code": not self.is_random and not settings.read_code,
             "instance noise": settings.instance_noise > 0,
             "an inner layer": self._pooling is not None,
             "rescaled embeddings and codes": True,
@@ -95,8 +101,11 @@ class Tmd(Detector, Purifier):
 
     def project(self, points: Tensor) -> Tensor:
         settings = self.settings
-        if settings.projection == "bank":
+        if settings.projection == "bank" and settings.read_code:
             return self.gan.project_onto(self.bank, points)
+        if settings.projection == "bank":
+            bank = self.bank.flatten(0, 1)
+            return bank[torch.addmm(self.bank_squares, points, bank.T, alpha=-2).argmin(1)]
         steps = settings.descent_steps if settings.projection == "descent" else 0
         return self.gan.project(points, settings.candidates, steps, settings.descent_rate)
 

@@ -11,7 +11,7 @@ from onfold.core.errors import DataError
 from onfold.core.settings import FitSettings
 from onfold.data.labels import Labelled, check_label_order
 from onfold.defenses.base import Detector, Material
-from onfold.fitting.auto import Chooser
+from onfold.fitting.auto import consider
 from onfold.fitting.pairs import make_pairs
 from onfold.fitting.plan import Plan
 from onfold.fitting.workbench import Workbench
@@ -42,10 +42,10 @@ def gather(backbone: Backbone, data: Labelled, validation: Labelled | None, sett
 
 
 def fit_guard(material: Material, plan: Plan, settings: FitSettings) -> Guard:
-    bench, chooser = Workbench.start(material, settings), Chooser(material, settings)
+    bench = Workbench.start(material, settings)
     for name, stage_settings in plan.stages.items():
         if name in plan.optional:
-            bench = chooser.consider(bench, name, stage_settings)
+            bench = consider(bench, name, stage_settings)
         else:
             bench = bench.with_stage(name, stage_settings).noting(f"Fitted {name} on {len(material.texts):,} texts.")
     fitted = [name for name in plan.optional if bench.guard.stages.named(name, Detector)]

@@ -7,11 +7,11 @@ from typing import Any
 from onfold.core.errors import SettingsError
 from onfold.core.settings import FitSettings, divide, field_names
 from onfold.defenses.base import DEFENSES, Adapter, Detector, Purifier, Rewriter
+from onfold.fitting import auto
 from onfold.guard.stages import Policy
 
 AUTO = "auto"
-_AUTO_STAGES = ("repair", "windows", "word-projection", "word-model", "adapters")
-_AUTO_DETECTOR = "token-probe"
+_ORDER = ("repair", "windows", "word-projection", "word-model", "adapters")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def make_plan(settings: FitSettings, values: Mapping[str, Any]) -> Plan:
     if unknown := [name for name in named if name not in DEFENSES.names()]:
         raise SettingsError(f"Unknown defense {unknown[0]!r}. Choose from: {', '.join([AUTO, *DEFENSES.names()])}.")
     policy = _policy(named, settings)
-    offered = [*_AUTO_STAGES, *([] if policy.detector else [_AUTO_DETECTOR])] if AUTO in asked else []
+    offered = [*auto.STAGES, *([] if policy.detector else [auto.DETECTOR])] if AUTO in asked else []
     names = sorted(dict.fromkeys([*offered, *named, *filter(None, [policy.detector])]), key=_depth)
     if settings.protect is not None:
         if not any("protect" in field_names(DEFENSES[name].Settings) for name in names):
@@ -46,8 +46,8 @@ def make_plan(settings: FitSettings, values: Mapping[str, Any]) -> Plan:
 def _depth(name: str) -> int:
     """Each stage is fitted on what the shallower ones make of the data."""
     kind = DEFENSES[name]
-    if name in _AUTO_STAGES:
-        return _AUTO_STAGES.index(name)
+    if name in _ORDER:
+        return _ORDER.index(name)
     return 2 if issubclass(kind, Rewriter) else 4 if issubclass(kind, Adapter) else 5
 
 

@@ -79,7 +79,7 @@ class Workbench:
             looked = seen.suspicion[~np.isnan(seen.suspicion)]
             # Texts that a rewriter flags use up their share of the rate.
             suspicion = np.where(seen.flagged, np.inf, np.nan_to_num(seen.suspicion, nan=-np.inf))
-            threshold = _conformal_quantile(suspicion, self.settings.max_flag_rate)
+            threshold = conformal_quantile(suspicion, self.settings.max_flag_rate)
             threshold = float(np.clip(threshold, looked.min(), looked.max())) if len(looked) else 0.0
             detector.calibrated(threshold)
             policy = replace(policy, threshold=threshold, spread=float(looked.std()) or 1.0 if len(looked) else 1.0)
@@ -141,7 +141,7 @@ class Workbench:
         return replace(self, guard=Guard(self.guard.backbone, stages, self.guard.encoder))
 
 
-def _conformal_quantile(values: np.ndarray, rate: float) -> float:
+def conformal_quantile(values: np.ndarray, rate: float) -> float:
     """The ⌈(n + 1)(1 - rate)⌉-th smallest of n."""
     return float(np.sort(values)[min(len(values), math.ceil((len(values) + 1) * (1 - rate))) - 1])
 

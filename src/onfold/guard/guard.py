@@ -152,6 +152,8 @@ class Guard:
         merged = [self.windows.merge(part, self.task) for part in np.split(logits, starts[1:])]
         return np.array(merged), np.maximum.reduceat(suspicion, starts)
 
+    # Some purifiers descend a gradient, which a caller's inference mode would forbid.
+    @torch.inference_mode(False)
     @torch.no_grad()
     def _read(self, texts: list[Text], detector: Detector | None) -> tuple[np.ndarray, np.ndarray]:
         """The encoder's logits, after purifying, and the suspicion."""

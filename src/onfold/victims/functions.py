@@ -33,6 +33,8 @@ class FunctionVictim(Victim):
         self._function = function
         self._labels = tuple(labels or (undefended.task.labels if undefended else ()))
         self.undefended = undefended
+        # A text that the function fails on will be recorded as an error. If it fails on all, the user should see why.
+        probes = [text for text in probes if self._answers(text)] or probes
         scores, *again = (self._scores(probes) for _ in range(_REPEATS))
         multi_label = multi_label or bool(undefended and undefended.task.multi_label)
         width = scores.shape[1] if multi_label else max(2, scores.shape[1])
@@ -57,6 +59,12 @@ class FunctionVictim(Victim):
             scores = logit(scores.clip(_TINY, 1 - 1e-16)) if independent else np.log(scores.clip(_TINY))
         scores = scores.clip(-1e30, 1e30)
         return Observation.of(np.hstack([np.zeros_like(scores), scores]) if one_score else scores)
+
+    def _answers(self, text: Text) -> bool:
+        try:
+            return bool(not np.isnan(self._scores([text])).any())
+        except Exception:
+            return False
 
     def _scores(self, texts: list[Text]) -> np.ndarray:
         answer = self._function(texts)
