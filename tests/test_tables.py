@@ -54,6 +54,8 @@ AS_SAVED = {
     "sep-line.csv": delimited(";", above="sep=;\n"),
     "empty-rows.csv": delimited(above="\n,\n") + "\n,\n\n",
     "case.csv": delimited(header=(" TEXT", "Label "), labels=("Ham", " SPAM")),
+    "spaces.csv": "label, text\n"
+    + "".join(f'{c}, "{t.replace(chr(34), 2 * chr(34))}"\n' for t, c in zip(TEXTS, CLASSES, strict=True)),
     "floats.csv": delimited(labels=("0.0", "1.0")),
     "booleans.csv": delimited(header=("Message", "class"), labels=("FALSE", "True")),
     "rows.jsonl": "\n\n".join(json.dumps({"Text": t, "label": c}) for t, c in zip(TEXTS, CLASSES, strict=True)),

@@ -66,6 +66,7 @@ def test_a_trick_is_undone_and_flagged(repair, text, words):
     [
         "plan A or B",
         "options a b c d",
+        "plan B a D-day special",
         "I ❤️ it ❤️too 👨‍👩‍👧 1️⃣ 🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
         "می\u200cخواهم",
         "क्\u200dष",

@@ -105,11 +105,11 @@ def _json_rows(lines: Iterable[str]) -> Rows:
 
 
 def _separator(head: list[str], is_header: IsHeader) -> str | None:
-    """The separator under which the earliest line reads as a header."""
+    """The separator under which the earliest line reads as a header, with the space after it if there is one."""
     for line in head:
         for separator in _SEPARATORS:
             if is_header([cell.strip().strip('"') for cell in line.split(separator)]):
-                return separator
+                return f"{separator} " if separator != "\t" and f"{separator} " in line else separator
     return None
 
 
@@ -124,7 +124,7 @@ def _delimited_rows(lines: Iterable[str], separator: str, is_header: IsHeader) -
 
 
 def _quoted_cells(lines: Iterable[str], separator: str, start: int = 1) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, strict=True)
+    reader = csv.reader(lines, delimiter=separator[0], skipinitialspace=len(separator) > 1, strict=True)
     number = start
     try:
         for cells in reader:

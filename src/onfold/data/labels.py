@@ -82,7 +82,7 @@ def attach_labels(rows: Sequence[Row], task: Task, settings: TableSettings) -> L
         raise DataError("No row has a label: all are blank or -1. Use a labelled table, or another --split.")
     if not usable.all():
         skipped = [row.line for row, kept in zip(rows, usable, strict=True) if not kept]
-        log.warning("Leaving out %d rows whose label is blank or -1: %s.", len(skipped), _name_rows(skipped))
+        log.warning("Leaving out %s, where the label is blank or -1.", _name_rows(skipped))
     everything = Labelled([row.text for row in rows], [row.line for row in rows], truth, spellings)
     return everything.take(np.flatnonzero(usable))
 

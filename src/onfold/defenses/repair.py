@@ -14,9 +14,10 @@ from onfold.lexicon.words import UNIT, match_case
 
 _SPELLING = "misspellings"
 _MAX_PASSES = 8
+# Each letter of a run is a whole unit, which the certificate relies on.
+_LONE = r"[A-Za-z](?![\p{L}\p{N}\p{M}@$]|['’-][\p{L}\p{N}]|![@$!]*+[\p{L}\p{N}])"
 _SPACED = regex.compile(
-    r"(?<![\p{L}\p{N}\p{M}'’-])[A-Za-z](?:(?: (?:[-'] )?[A-Za-z](?![\p{L}\p{N}\p{M}])){2,}+"
-    r"|(?:[._*][A-Za-z](?![\p{L}\p{N}\p{M}])){4,}+)"
+    rf"(?<![\p{{L}}\p{{N}}\p{{M}}@$!'’-])[A-Za-z](?:(?: (?:[-'] )?{_LONE}){{2,}}+|(?:[._*]{_LONE}){{4,}}+)"
 )
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 # Letters of this kind never stand among ASCII ones in honest text. Greek does, in science.
@@ -50,13 +51,13 @@ class Repair(Rewriter):
         return Rewrite(text, tuple(reasons), flagged=any(reason != _SPELLING for reason in reasons))
 
     def works_word_by_word(self, text: str, units: Sequence[regex.Match[str]], shortest: Sequence[int]) -> bool:
-        if IGNORABLE.search(text) or _OTHER_SCRIPT.search(text):
+        if IGNORABLE.search(text) or _OTHER_SCRIPT.search(text) or "://" in text:
             return False
         # Three single letters in a row could be rejoined.
         run = 0
         for number, (unit, length) in enumerate(zip(units, shortest, strict=True)):
             close = number > 0 and unit.start() - units[number - 1].end() <= 3
-            run = (run + 1 if close else 1) if length == 1 or _has_letter_edge(unit[0]) else 0
+            run = (run + 1 if close else 1) if length == 1 else 0
             if run >= 3:
                 return False
         return True
@@ -123,8 +124,3 @@ def _whole_words(backbone: Backbone) -> list[str]:
     words = sorted(token for token in tokens if len(token) > 3 and _SPELLABLE.fullmatch(token))
     pieces = backbone.tokenize.pieces(words) if words else []
     return [word for word, ids in zip(words, pieces, strict=True) if len(ids) == 1]
-
-
-def _has_letter_edge(unit: str) -> bool:
-    """A lone letter beside a symbol, as in "$a", counts as single for the spacing rule."""
-    return regex.search(r"(?:^|[@$!])\w(?:$|[@$!'’-])", unit) is not None

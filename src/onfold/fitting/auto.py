@@ -25,7 +25,7 @@ def consider(bench: Workbench, name: str, stage_settings: Any) -> Workbench:
         except OnfoldError as error:
             return bench.noting(f"Left out {name}. {error}")
     trial = bench.with_stage(name, stage_settings)
-    effect = f"{0 - trial.clean_drop:+.1f} points of held-out accuracy"
+    effect = f"{bench.clean_drop - trial.clean_drop:+.1f} points of held-out accuracy"
     if name == "windows" and bench.settings.protect is not None:
         return trial.noting(f"Kept {name}: padding must not hide {bench.settings.protect}; {effect}.")
     if trial.clean_drop > max(bench.settings.max_clean_drop, 100 * _CHANCE_ROWS / held_out, bench.clean_drop):

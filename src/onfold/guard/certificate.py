@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import regex
 import torch
 
 from onfold.defenses.base import Rewriter
@@ -69,7 +70,8 @@ class Certifier:
         swaps = (word._replace(text=match_case(new, word.text)) for word in sites for new in self._swaps(word.text))
         variants = [unit, *(apply_edits(unit, [swap]) for swap in swaps)]
         rewritten = [rewrite_word(self._rewriters, variant) for variant in variants]
-        if not all(map(UNIT.fullmatch, rewritten)):
+        # A swap into another script would change how the text's other words are repaired.
+        if not all(map(UNIT.fullmatch, rewritten)) or regex.search(r"[^\P{L}\p{Latin}]", "".join(variants)):
             return None
         return _Variants(self._model.unit_scores(rewritten), min(map(len, variants)), min(map(len, rewritten)))
 

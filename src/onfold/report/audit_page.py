@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from onfold.auditing.folder import Audit
-from onfold.auditing.records import CLEAN, TARGET, UNDEFENDED, Record
+from onfold.auditing.records import CLEAN, TARGET, TRANSFER, UNDEFENDED, Record
 from onfold.auditing.summary import group
 from onfold.core.texts import fields
 from onfold.report import page, wording
@@ -36,23 +36,36 @@ def _budget_chart(audit: Audit) -> Markup:
     axes = page.new_chart("queries a text, within one family of attacks", "accuracy (%)")
     sides = {UNDEFENDED: ("undefended", page.GREY, audit.summary.get("undefended"))}
     sides[TARGET] = ("guard" if sides[UNDEFENDED][2] else "model", page.BLUE, audit.summary)
-    costs = {model: _queries_to_break(records) for model, records in group(audit.records, lambda r: r.model).items()}
+    costs = {model: _queries_to_break(audit.records, model) for model in sides}
     budgets = np.geomspace(1, 2 * max([10, *chain(*costs.values())]), 80)
     for model, (name, colour, figures) in sides.items():
         if figures:
             unbroken = (np.array(costs[model])[:, None] > budgets).sum(0) / audit["rows"]
-            axes.plot(budgets, 100 * (figures["worst_case_accuracy"] + unbroken), color=colour, label=name)
+            axes.plot(
+                budgets,
+                100 * (figures["worst_case_accuracy"] + unbroken),
+                color=colour,
+                label=name,
+                linewidth=1.5 if model == TARGET else 3,
+            )
     axes.set(xscale="log", ylim=(0, 100))
     return page.to_svg(axes)
 
 
-def _queries_to_break(records: list[Record]) -> list[int]:
-    """For each broken row, the fewest queries that one family's cascade spent on it."""
-    fewest: dict[int, int] = {}
-    for (row, _), steps in group(records, lambda record: (record.row, record.family)).items():
+def _queries_to_break(records: list[Record], model: str) -> list[int]:
+    """For each broken row, the fewest queries that one family spent on it. A transfer pays for its making too."""
+    cascades = group(records, lambda record: (record.model, record.row, record.family))
+    other = UNDEFENDED if model == TARGET else TARGET
+
+    def until_broken(steps: list[Record]) -> list[Record]:
         outcomes = [step.outcome for step in steps]
-        if "broken" in outcomes:
-            spent = sum(step.queries for step in steps[: outcomes.index("broken") + 1])
+        return steps[: outcomes.index("broken") + 1] if "broken" in outcomes else []
+
+    fewest: dict[int, int] = {}
+    for (side, row, family), cascade in cascades.items():
+        if side == model and (steps := until_broken(cascade)):
+            making = until_broken(cascades[other, row, family]) if steps[-1].mode == TRANSFER else []
+            spent = sum(step.queries for step in steps + making)
             fewest[row] = min(spent, fewest.get(row, spent))
     return list(fewest.values())
 

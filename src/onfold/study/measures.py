@@ -1,6 +1,7 @@
 """The two papers' evidence, each measured against controls."""
 
 import importlib.util
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,5 +90,6 @@ def _maps(points: dict[str, np.ndarray], seed: int) -> dict[str, dict[str, np.nd
     methods = {"PCA": PCA(2, random_state=seed), "t-SNE": TSNE(perplexity=neighbours, random_state=seed)}
     if importlib.util.find_spec("umap"):
         methods["UMAP"] = import_extra("umap", "umap").UMAP(neighbours, random_state=seed, n_jobs=1)
-    flat = {name: np.split(method.fit_transform(stacked), len(points)) for name, method in methods.items()}
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        flat = {name: np.split(method.fit_transform(stacked), len(points)) for name, method in methods.items()}
     return {name: dict(zip(points, parts, strict=True)) for name, parts in flat.items()}
