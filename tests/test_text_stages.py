@@ -43,6 +43,9 @@ def selectors(text):
         ("c l a i m  y o u r  p r i z e", "claim your prize"),
         ("what a g o o d f i l m!", "what a good film!"),
         ("a w e l l - m a d e film", "a well-made film"),
+        ("a n e w film", "a new film"),
+        ("a 13-y3ar-0ld", "a 13-year-old"),
+        ("!ron and dram@", "iron and drama"),
         ("your p.r.i.z.e", "your prize"),
         ("pri\u200dze", "prize"),
         ("pri\ufe0fze pri\u00adze pri\U000e0020ze", "prize prize prize"),
@@ -66,6 +69,7 @@ def test_a_trick_is_undone_and_flagged(repair, text, words):
     [
         "plan A or B",
         "options a b c d",
+        "a sappier film that debases its dullards",
         "plan B a D-day special",
         "I ❤️ it ❤️too 👨‍👩‍👧 1️⃣ 🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
         "می\u200cخواهم",
@@ -85,7 +89,7 @@ def test_ordinary_text_is_left_alone(repair, text):
 
 
 def test_typos_are_corrected_without_a_flag(repair):
-    assert repair("Wonderfull and TERIBLE, a boooring stroy") == (
+    assert repair("Wonderfull and TERIBLE, a boooring stoyr") == (
         "Wonderful and TERRIBLE, a boring story",
         ("misspellings",),
         False,

@@ -14,10 +14,11 @@ from onfold.lexicon.words import UNIT, match_case
 
 _SPELLING = "misspellings"
 _MAX_PASSES = 8
+_CONTRACTIONS = ("n't", "i'm", "i'd", "i've", "i'll", "it's", "he's", "we're")
 # Each letter of a run is a whole unit, which the certificate relies on.
 _LONE = r"[A-Za-z](?![\p{L}\p{N}\p{M}@$]|['’-][\p{L}\p{N}]|![@$!]*+[\p{L}\p{N}])"
 _SPACED = regex.compile(
-    rf"(?<![\p{{L}}\p{{N}}\p{{M}}@$!'’-])[A-Za-z](?:(?: (?:[-'] )?{_LONE}){{2,}}+|(?:[._*]{_LONE}){{4,}}+)"
+    rf"(?<![\p{{L}}\p{{N}}\p{{M}}@$!'’-])[A-Za-z](?:(?: (?:[-'] )?{_LONE}){{2,}}+| ' {_LONE}|(?:[._*]{_LONE}){{4,}}+)"
 )
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 # Letters of this kind never stand among ASCII ones in honest text. Greek does, in science.
@@ -51,7 +52,7 @@ class Repair(Rewriter):
         return Rewrite(text, tuple(reasons), flagged=any(reason != _SPELLING for reason in reasons))
 
     def works_word_by_word(self, text: str, units: Sequence[regex.Match[str]], shortest: Sequence[int]) -> bool:
-        if IGNORABLE.search(text) or _OTHER_SCRIPT.search(text) or "://" in text:
+        if IGNORABLE.search(text) or _OTHER_SCRIPT.search(text) or "://" in text or " ' " in text:
             return False
         # Three single letters in a row could be rejoined.
         run = 0
@@ -90,12 +91,14 @@ class Repair(Rewriter):
 
     def _rejoin(self, match: regex.Match[str]) -> str:
         joined = regex.sub(r"[ ._*]", "", match[0])
-        if self._speller.knows(joined) and not regex.fullmatch(r".(?:[-'].)*", joined):
+        if joined.lower() in _CONTRACTIONS:
             return joined
         parts = regex.split(r"([-'])", joined)
         words = [[part] if len(part) <= 2 else self._speller.segment(part) for part in parts]
-        if None in words or all(len(part) <= 2 for part in parts):
+        if all(len(part) <= 2 for part in parts):
             return match[0]
+        if None in words:
+            return joined if self._speller.knows(joined) else match[0]
         return "".join(" ".join(part or ()) for part in words)
 
     def _repair_unit(self, unit: str, latin: bool) -> tuple[str, str]:

@@ -27,6 +27,7 @@ _KNOWN_TYPO, _UNKNOWN = -7.5, -24.0
 # A slip that could have been any of 26 letters is that much less likely to be this one.
 _ANY_LETTER = -math.log(26)
 _MAX_READINGS = 64
+_SHORT = 4
 _STRAY_CAPITAL = regex.compile(r"^\p{L}\p{Ll}*+(\p{Lu})\p{Ll}*+$")
 
 
@@ -42,8 +43,8 @@ def word_scores(counts: Mapping[str, int], also_known: Iterable[str], in_the_mod
     for word in in_the_model:
         mixed[word] = max(mixed.get(word, 0), math.exp(_IN_THE_MODEL))
     for word, count in counts.items():
-        # A word seen once may itself be a typo.
-        mixed[word] = mixed.get(word, 0) + (count if count > 1 or word in mixed else 0.02) / total
+        # A word seen once may itself be a typo, so it is known but nothing is corrected into it.
+        mixed[word] = mixed.get(word, 0) + (count if count > 1 or word in mixed else 0) / total
     scores = {word: round(max(_FLOOR, math.log(share or 1e-30)), 2) for word, share in mixed.items()}
     return scores | {word: max(scores[word], _SOLID) for word, count in counts.items() if count >= 3}
 
@@ -55,7 +56,9 @@ class Speller:
     def knows(self, word: str) -> bool:
         """Whether the word, or every part of a compound, is in the vocabulary."""
         key = word_key(word)
-        return key in self._scores or all(part in self._scores or part == "s" for part in regex.split("['-]", key))
+        if key in self._scores or regex.search(r"'\d", key):
+            return key in self._scores
+        return all(part in self._scores or part == "s" or wordnet.lemmas(part) for part in regex.split("['-]", key))
 
     def correct(self, word: str) -> str:
         """The word itself, or in lower case the one that it is more likely a typo of."""
@@ -63,7 +66,8 @@ class Speller:
         if not 3 <= len(key) <= MAX_WORD or self._scores.get(key, _UNKNOWN) >= _SOLID:
             return word
         known = key in self._scores
-        if not known and "-" in key and self.knows(key):
+        # A real word, however rare, is left alone unless it is short: "sappier" is no slip for "happier".
+        if (len(key) > _SHORT and (known or wordnet.lemmas(key))) or ("-" in key and self.knows(key)):
             return word
         stray = None if known else _STRAY_CAPITAL.match(word)
         best, to_beat = word, self._scores[key] - _KNOWN_TYPO if known else _UNKNOWN
@@ -77,6 +81,9 @@ class Speller:
 
     def unmask(self, word: str) -> str | None:
         """The known word that look-alikes and leetspeak spell, if there is one."""
+        number, dash, rest = word.partition("-")
+        if number.isdecimal() and rest:
+            return number + dash + unmasked if (unmasked := self.unmask(rest)) else None
         spelt = ["".join(letters) for letters in islice(product(*map(letter_readings, word)), _MAX_READINGS)]
         known = [reading for reading in spelt if self.knows(reading)] if len(word) <= MAX_WORD else []
         return max(known, key=lambda reading: self._scores.get(word_key(reading), _UNKNOWN), default=None)

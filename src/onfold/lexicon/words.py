@@ -12,7 +12,7 @@ CHANGED_SHARE, CHANGED_SHARE_LONG, LONG_TEXT_WORDS = 0.3, 0.1, 100
 WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*+(?:['’-][\p{L}\p{N}][\p{L}\p{N}\p{M}]*+)*+")
 
 # A word with the symbols that stand in for letters, or a web address. Swapping words never moves its edges.
-UNIT = regex.compile(rf"{WORD.pattern}://\S*+|[@$]*+{WORD.pattern}(?:[@$!]++{WORD.pattern})*+\$*+")
+UNIT = regex.compile(rf"{WORD.pattern}://\S*+|(?<![@$!])[@$!]*+{WORD.pattern}(?:[@$!]++{WORD.pattern})*+[@$]*+")
 
 # The words that TextAttack's recipes leave alone.
 STOP_WORDS = frozenset(
