@@ -5,20 +5,21 @@ from onfold.attacks.space import ATTACKS, Recipe
 from onfold.defenses.base import DEFENSES, Rewrite, Rewriter
 
 
-def doubled(space, word, rng):
-    return [word.text + word.text]
+def backwards(space, word, rng):
+    return [word.text[::-1]]
 
 
-ATTACKS.register("stutter")(Recipe("characters", (doubled,), greedy(by_deletion)))
+ATTACKS.register("mirror")(Recipe("characters", (backwards,), greedy(by_deletion)))
 
 
-@DEFENSES.register("unstutter")
-class Unstutter(Rewriter):
+@DEFENSES.register("unmirror")
+class Unmirror(Rewriter):
     """Constructor arguments that are passed on to `super().__init__` are saved with the guard."""
 
     def __init__(self, settings, words):
         super().__init__(settings, words=words)
-        self._originals = {word + word: word for word in words}
+        known = set(words)
+        self._originals = {word[::-1]: word for word in words if word[::-1] not in known}
 
     @classmethod
     def fit(cls, material, settings):
@@ -26,4 +27,4 @@ class Unstutter(Rewriter):
 
     def rewrite(self, text):
         repaired = " ".join(self._originals.get(word, word) for word in text.split(" "))
-        return Rewrite(repaired, ("doubled words",), flagged=True) if repaired != text else Rewrite(text)
+        return Rewrite(repaired, ("mirrored words",), flagged=True) if repaired != text else Rewrite(text)

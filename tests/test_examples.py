@@ -30,8 +30,8 @@ def test_the_how_to_runs(workspace, model_folder):
 def test_a_plugin_adds_a_defense_and_an_attack(workspace, model_folder):
     # In processes of their own, since a plugin stays registered.
     for command in (
-        ["fit", model_folder, "train.csv", "--defense", "unstutter", "--out", "guard"],
-        ["audit", "guard", "test.csv", "--attack", "stutter", "--out", "audit"],
+        ["fit", model_folder, "train.csv", "--defense", "unmirror", "--out", "guard"],
+        ["audit", "guard", "test.csv", "--attack", "mirror", "--out", "audit"],
     ):
         subprocess.run([sys.executable, "-m", "onfold", *command, "--plugin", ROOT / "examples/plugin.py"], check=True)
     audit = onfold.load_audit("audit")

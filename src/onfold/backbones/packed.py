@@ -82,6 +82,13 @@ def _product(states: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) ->
     return functional.gelu(states) if gelu else states
 
 
+def _rounded(*parts: Tensor) -> Tensor:
+    """Rows joined, with zero rows up to one of few sizes. oneDNN builds and keeps a kernel for every size it meets."""
+    rows = sum(map(len, parts))
+    step = 1 << max(0, rows.bit_length() - 3) if rows < 256 else 32
+    return torch.cat([*parts, parts[0].new_zeros(-rows % step, parts[0].shape[1])])
+
+
 @dataclass(frozen=True)
 class _Block:
     heads: int
@@ -94,18 +101,19 @@ class _Block:
 
     def __call__(self, states: Tensor, batch: Batch, first_only: bool) -> Tensor:
         attended = self._attend(self.query_key_value(states), batch, first_only)
-        states = self.mix_norm(self.mix(attended).add_(states[batch.starts] if first_only else states))
+        states = self.mix_norm(self.mix(attended).add_(_rounded(states[batch.starts]) if first_only else states))
         return self.out_norm(self.narrow(self.widen(states, gelu=True)).add_(states))
 
     def _attend(self, projected: Tensor, batch: Batch, first_only: bool) -> Tensor:
         """Texts of one length attend together, so no mask is needed."""
         runs = [(len(list(run)), length) for length, run in groupby(batch.lengths)]
         parts = []
-        for (count, length), part in zip(runs, projected.split([n * length for n, length in runs]), strict=True):
+        real = projected[: len(batch.ids)].split([count * length for count, length in runs])
+        for (count, length), part in zip(runs, real, strict=True):
             query, key, value = part.view(count, length, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
             attended = functional.scaled_dot_product_attention(query[:, :, :1] if first_only else query, key, value)
             parts.append(attended.transpose(1, 2).reshape(-1, projected.shape[1] // 3))
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return _rounded(*parts)
 
 
 class PackedEncoder:
@@ -131,14 +139,14 @@ class PackedEncoder:
         states = self._embeddings.word_embeddings(batch.ids)
         if visit and visit.layer == 0:
             states = visit.call(states)
-        states = self._embeddings.LayerNorm(states + self._places(batch))
+        states = _rounded(self._embeddings.LayerNorm(states + self._places(batch)))
         for layer, block in enumerate(self._blocks, 1):
             visiting = visit if visit and visit.layer == layer else None
             if first_only and layer == len(self._blocks) and not visiting:
-                return block(states, batch, first_only=True)
+                return block(states, batch, first_only=True)[: len(batch.rows)]
             states = block(states, batch, first_only=False)
-            states = visiting.call(states) if visiting else states
-        return states[batch.starts] if first_only else states
+            states = _rounded(visiting.call(states[: len(batch.ids)])) if visiting else states
+        return states[batch.starts] if first_only else states[: len(batch.ids)]
 
     def _places(self, batch: Batch) -> Tensor:
         table, positions = self._embeddings.position_embeddings, batch.positions
