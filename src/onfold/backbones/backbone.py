@@ -192,6 +192,11 @@ class Backbone:
         offsets = torch.tensor([0, *map(len, pieces[:-1])], device=self.device).cumsum(0)
         return torch.nn.functional.embedding_bag(ids, self.model.get_input_embeddings().weight, offsets).float()
 
+    def word_directions(self, words: Sequence[str]) -> Tensor:
+        """`word_vectors` less their mean, at unit length, so that a product of two is their cosine."""
+        vectors = self.word_vectors(words)
+        return torch.nn.functional.normalize(vectors - vectors.mean(0))
+
     def _in_batches(self, tokens: Sequence[Tokens], compute: Callable[[Batch], Tensor]) -> Tensor:
         rows, parts = [], []
         for batch in batches(tokens, self.device, self._equal_lengths):

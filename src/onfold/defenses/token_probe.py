@@ -151,8 +151,7 @@ def _inputs(states: Tensor, rarity: Tensor) -> Tensor:
 def _candidates(material: Material, rng: Random) -> Synonyms:
     """Synonyms, and now and then words that are close in the model's embeddings, which look more natural."""
     common = [word for word, _ in material.word_counts.most_common(12_000)]
-    vectors = material.backbone.word_vectors(common)
-    vectors = functional.normalize(vectors - vectors.mean(0))
+    vectors = material.backbone.word_directions(common)
     nearest = torch.cat([(part @ vectors.T).topk(min(13, len(common))).indices for part in vectors.split(2048)])
     close = {word: [common[at] for at in row[1:]] for word, row in zip(common, nearest.tolist(), strict=True)}
     return lambda word: (rng.random() < 0.4 and close.get(word)) or material.synonyms(word) or close.get(word, ())

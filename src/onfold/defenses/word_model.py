@@ -126,8 +126,7 @@ def _corpus(material: Material) -> tuple[list[str], Corpus]:
         for options, found in ((certified, synonyms), (wide, [*synonyms[: _MAX_OPTIONS // 2], *farther])):
             keys = dict.fromkeys([word, *(word_key(material.clean_word(option)) for option in found)])
             options.append(numbers(list(keys)[:_MAX_OPTIONS]))
-    vectors = material.backbone.word_vectors(list(index)).cpu()
-    vectors = torch.nn.functional.normalize(vectors - vectors.mean(0))
+    vectors = material.backbone.word_directions(list(index)).cpu()
     variances, axes = (part[..., :_FEATURES] for part in principal_axes(vectors))
     corpus = Corpus(
         texts,

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import regex
-import torch
 
 from onfold.core.settings import Positive, Weight, Whole
 from onfold.defenses.base import DEFENSES, Material, Rewrite, Rewriter
@@ -46,8 +45,7 @@ class WordProjection(Rewriter):
         if not origins:
             return cls(settings, {})
         words = list(dict.fromkeys([*origins, *counts]))
-        vectors = material.backbone.word_vectors(words).cpu()
-        unit = dict(zip(words, torch.nn.functional.normalize(vectors - vectors.mean(0)).numpy(), strict=True))
+        unit = dict(zip(words, material.backbone.word_directions(words).cpu().numpy(), strict=True))
         targets = {}
         for rare, options in origins.items():
             # An attacker starts from a common word, and is likelier to pick any one synonym if it has few.

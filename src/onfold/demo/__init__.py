@@ -11,13 +11,14 @@ from onfold.core.files import check_folder
 from onfold.core.progress import log
 from onfold.core.settings import TableSettings
 from onfold.data.tables import read_rows
+from onfold.guard.storage import MANIFEST
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _AUDITED = 60
 
 
 def run_demo(out: Path, device: str) -> api.Audit:
-    check_folder(out / "guard", "guard.json")
+    check_folder(out / "guard", MANIFEST)
     with as_file(files(__name__) / "sample.tsv") as path:
         rows = [row.cells for row in read_rows(path, TableSettings())]
     log.info("Fitting a guard for %s on %d sentences.", MODEL, len(rows) - _AUDITED)
