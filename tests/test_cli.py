@@ -6,6 +6,7 @@ import sys
 
 import polars
 import pytest
+import torch
 import toy
 
 import onfold
@@ -68,6 +69,7 @@ def test_geometry_writes_one_page_with_every_measure(cli, guard, tmp_path):
     assert summary["distributions"]["attacked"]["mmd"] > summary["distributions"]["clean"]["mmd"]
     assert summary["margin"]["unsure"]["mean"] < summary["margin"]["clean"]["mean"]
     assert html.count("<svg") == 6
+    assert torch.get_num_threads() == 1
 
 
 def test_text_stays_text_in_a_spreadsheet_and_a_terminal(cli, model_folder):
