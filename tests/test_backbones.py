@@ -159,3 +159,12 @@ def test_public_models_agree_with_the_pipeline(name):
         assert {e["label"]: e["score"] for e in ours} == pytest.approx(
             {e["label"]: e["score"] for e in theirs}, abs=1e-4
         )
+
+
+@pytest.mark.parametrize(("error", "is_taken"), [(0.5, True), (0.0, False)])
+def test_half_precision_is_taken_only_where_the_answers_agree(monkeypatch, error, is_taken):
+    monkeypatch.setattr("onfold.backbones.backbone._HALF_PRECISION_DEVICES", ("cpu",))
+    monkeypatch.setattr("onfold.backbones.backbone._HALF_PRECISION_ERROR", error)
+    model, tokenizer = toy.classifier("electra")
+    exact, texts = onfold.load(model, tokenizer=tokenizer), toy.texts(4)
+    assert np.array_equal(exact.in_half_precision(texts).logits(texts), exact.logits(texts)) != is_taken

@@ -127,22 +127,6 @@ def test_a_seed_gives_one_guard_and_leaves_the_callers_randomness(plain, guard):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize(
-    ("rows", "stages"), [(100, ["repair", "windows"]), (6000, ["repair", "windows", "token-probe"])]
-)
-def test_the_default_keeps_what_the_data_can_bear_and_says_why(plain, rows, stages):
-    guard = onfold.fit(plain, toy.rows(rows), settings=toy.QUICK["token-probe"])
-    assert list(guard.stages.defenses) == stages
-    assert all(name in note for name, note in zip(["repair", "windows", "token-probe"], guard.notes, strict=False))
-    assert (guard.predict(["good"])[0].suspicion is None) == (len(stages) == 2)
-
-
-def test_the_default_leaves_out_a_stage_that_costs_accuracy(plain):
-    misspelt = [f"the film was {word[:2]}{word[3:]}" for word in toy.PRAISE + toy.BLAME] * 3
-    guard = onfold.fit(plain, toy.texts(100), validation=misspelt)
-    assert guard.notes[0].startswith("Left out repair")
-
-
 def test_fit_needs_no_labels(plain):
     guard = onfold.fit(plain, toy.texts(200), defense="mahalanobis")
     assert "agree with the undefended model" in " ".join(guard.notes)
@@ -152,7 +136,7 @@ def test_fit_notices_rows_that_the_model_was_trained_on(plain):
     assert "If it was trained on them" in onfold.fit(plain, toy.rows(900), defense="knn").notes[-1]
 
 
-@pytest.mark.parametrize("defense", ["tmd", "mc2f", "token-probe", "repair+windows+adapters"])
+@pytest.mark.parametrize("defense", ["tmd", "mc2f", "token-probe", "repair+windows+adapters", "ascc", "dne", "safer"])
 def test_pairs_and_multi_label_heads_fit(defense):
     model, tokenizer = toy.classifier(num_labels=3, problem_type="multi_label_classification")
     pairs = list(zip(toy.texts(40), toy.texts(40, seed=1), strict=True))
@@ -174,6 +158,8 @@ def test_adapters_train_on_other_architectures(family):
     [
         ({"defense": "tdm"}, "Choose from: auto, adapters"),
         ({"defense": "tmd+mc2f"}, "Keep one"),
+        ({"defense": "adapters+freelb"}, "train the encoder"),
+        ({"defense": "safer+tmd"}, "answers by a vote"),
         ({"defense": "knn", "on_flag": "purify"}, "cannot purify"),
         ({"defense": "tmd", "detector": "repair"}, "no detector"),
         ({"defense": "tmd", "settings": {"kk": 3}}, "Unknown setting 'kk'"),

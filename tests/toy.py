@@ -18,7 +18,10 @@ QUICK = {
     "mc2f": {"training_steps": 12, "components": 4, "hidden": 16, "flow_steps": 2},
     "subspace": {"training_steps": 10},
     "token-probe": {"probe_tokens": 3000},
-    "word-model": {"steps": 80, "word_rate": 0.2},
+    "word-model": {"steps": 80, "word_rate": 0.2, "masked_weight": 0},
+    **{name: {"retrain_epochs": 1} for name in ("freelb", "ascc")},
+    **{name: {"retrain_epochs": 2, "retrain_rate": 2e-3, "votes": 8} for name in ("dne", "safer")},
+    "augmentation": {"retrain_epochs": 1, "attacked_texts": 20},
     "adapters": {"adapter_tokens": 3000, "adapter_rank": 4},
 }
 _SIZES = {

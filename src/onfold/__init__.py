@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         train,
         write_card,
     )
+    from onfold.experiments.run import experiment
 
 __all__ = [
     "Audit",
@@ -30,6 +31,7 @@ __all__ = [
     "Prediction",
     "audit",
     "create_app",
+    "experiment",
     "fit",
     "load",
     "load_audit",
@@ -43,5 +45,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, and `onfold --help` must not wait for it.
     if name in __all__:
-        return getattr(importlib.import_module("onfold.api"), name)
+        return getattr(
+            importlib.import_module("onfold.experiments.run" if name == "experiment" else "onfold.api"), name
+        )
     raise AttributeError(f"module 'onfold' has no attribute {name!r}")

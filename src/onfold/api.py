@@ -1,6 +1,7 @@
 """The public functions. Keyword options are the fields of the classes in `onfold.core.settings`."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from onfold.attacks.tools import Tools
 from onfold.attacks.victim import Victim
 from onfold.auditing import folder as audit_files
+from onfold.auditing.chunks import Crew
 from onfold.auditing.folder import Audit, AuditFolder
 from onfold.auditing.run import run_audit
 from onfold.auditing.suites import choose_suite
@@ -17,6 +19,7 @@ from onfold.core.errors import DataError, ModelError, import_extra
 from onfold.core.files import PathLike, check_folder, write_json, write_text
 from onfold.core.settings import (
     AuditSettings,
+    ClusterSettings,
     FitSettings,
     ServeSettings,
     StudySettings,
@@ -66,6 +69,7 @@ def fit(
     **options: Any,
 ) -> Guard:
     """Fit a guard on natural text. Labels are optional. `settings` go to the defense, as in `{"k": 30}`."""
+    started = time.monotonic()
     chosen, table = divide(options, FitSettings, TableSettings)
     plan = make_plan(chosen, settings or {})
     rows = _read(data, labels, table, "train")
@@ -73,7 +77,7 @@ def fit(
     backbone = load(model, tokenizer=tokenizer, device=device).backbone
     held_out = attach_any_labels(validation_rows, backbone.task, table) if validation_rows else None
     material = gather(backbone, attach_any_labels(rows, backbone.task, table), held_out, chosen)
-    return fit_guard(material, plan, chosen)
+    return fit_guard(material, plan, chosen, started)
 
 
 def audit(
@@ -93,7 +97,7 @@ def audit(
     For a function, `label_names` names its columns, and `undefended` is the model behind it, which makes
     transfer and guided search possible.
     """
-    chosen, table = divide(options, AuditSettings, TableSettings)
+    chosen, table, cluster = divide(options, AuditSettings, TableSettings, ClusterSettings)
     choose_suite(chosen)
     if out is not None:
         check_folder(Path(out), audit_files.RUN)
@@ -102,15 +106,12 @@ def audit(
     def as_victim(model: Any, behind: Victim | None = None) -> Victim:
         if callable(model) and not isinstance(model, Guard) and not hasattr(getattr(model, "model", model), "config"):
             return FunctionVictim(model, [row.text for row in rows[:8]], label_names, multi_label, behind)
-        victim = GuardVictim(load(model, device=device))
-        victim.undefended = behind or victim.undefended
-        return victim
+        return GuardVictim(load(model, device=device), [row.text for row in rows[:64]], behind)
 
     victim = as_victim(target, None if undefended is None else as_victim(undefended))
     tools = Tools(chosen.lexicon, chosen.masked_lm, chosen.similarity_model, str(resolve_device(device or "auto")))
-    result = run_audit(
-        victim, attach_labels(rows, victim.task, table), chosen, tools, None if out is None else Path(out)
-    )
+    folder, crew = None if out is None else Path(out), Crew(cluster, device or "auto")
+    result = run_audit(victim, attach_labels(rows, victim.task, table), chosen, tools, folder, crew)
     if out is not None:
         write_text(Path(out) / audit_files.REPORT, render_audit(result))
     return result

@@ -1,7 +1,7 @@
 """The word sources and helper models that attacks draw on. Each is loaded on first use."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -10,14 +10,13 @@ import transformers
 from torch import Tensor
 
 from onfold.backbones import packed
+from onfold.backbones.devices import resolve_device
 from onfold.backbones.loading import load_pretrained, load_tokenizer, token_limit
+from onfold.backbones.masked_lm import MaskedLanguageModel
 from onfold.backbones.tokens import Batch, Tokenizer, batches
-from onfold.core.errors import ModelError
 from onfold.core.settings import MASKED_LM, SIMILARITY_MODEL
 from onfold.lexicon.neighbours import Neighbours, read_neighbours
-from onfold.lexicon.words import Span, is_word
 
-_CONTEXT_CHARACTERS = 160
 _KNOWN_TEXTS = 50_000
 
 
@@ -51,48 +50,6 @@ class SentenceSimilarity:
         return self._model(**batch.model_inputs(self._tokenize.pad_id))[0][batch.mask()]
 
 
-class MaskedLanguageModel:
-    """Whole words that fit a place in a text."""
-
-    def __init__(self, source: str, device: torch.device) -> None:
-        self._model = load_pretrained(transformers.AutoModelForMaskedLM, source, dtype=torch.float32).to(device)
-        tokenizer = load_tokenizer(source)
-        if tokenizer.mask_token is None:
-            raise ModelError(f"{source} has no mask token. Set --masked-lm to a masked language model.")
-        self._mask: str = tokenizer.mask_token
-        self._tokenize = Tokenizer(tokenizer, token_limit(self._model, tokenizer))
-        self._words = [word.strip() for word in tokenizer.batch_decode([[index] for index in range(len(tokenizer))])]
-        pieces = self._tokenize.pieces(self._words)
-        whole = [index for index, word in enumerate(self._words) if pieces[index] == [index] and is_word(word)]
-        self._whole_words = torch.tensor(whole, device=device)
-        self._predict = lru_cache(maxsize=256)(self._predict_words)
-
-    def unmasked(self, text: str, words: Sequence[Span], word: Span, count: int) -> list[str]:
-        """Predictions at the word's first piece, with the word left in place. One pass serves all `words`."""
-        return self._predict(text, tuple(other.start for other in words), count)[word.start]
-
-    def masked(self, text: str, word: Span, count: int) -> list[str]:
-        before = text[max(0, word.start - _CONTEXT_CHARACTERS) : word.start]
-        after = text[word.end : word.end + _CONTEXT_CHARACTERS]
-        return self._predict(before + self._mask + after, (len(before),), count)[len(before)]
-
-    @torch.no_grad()
-    def _predict_words(self, text: str, starts: tuple[int, ...], count: int) -> dict[int, list[str]]:
-        (tokens,) = self._tokenize([text], spans=True)
-        token_at = {at: index for index, (_, start, end) in enumerate(tokens.spans) for at in range(start, end)}
-        seen = [start for start in starts if start in token_at]
-
-        def keep_asked(_module: Any, inputs: tuple[Tensor]) -> Tensor:
-            return inputs[0][:, [token_at[start] for start in seen]]
-
-        # The map onto the vocabulary costs half as much as the encoder, so it is applied only where needed.
-        with self._model.get_output_embeddings().register_forward_pre_hook(keep_asked):
-            logits = self._model(**Batch([0], [tokens], self._model.device).model_inputs(0)).logits[0]
-        best = logits[:, self._whole_words].topk(min(count, len(self._whole_words))).indices
-        ranked = dict(zip(seen, self._whole_words[best].tolist(), strict=True))
-        return {start: [self._words[index] for index in ranked.get(start, ())] for start in starts}
-
-
 @dataclass
 class Tools:
     lexicon: str | None = None
@@ -103,6 +60,17 @@ class Tools:
     @cached_property
     def neighbours(self) -> Neighbours | None:
         return read_neighbours(self.lexicon) if self.lexicon else None
+
+    def portable(self) -> "Callable[[str], Tools]":
+        """What makes these tools again on another machine, which may lack the lexicon's file."""
+        neighbours, settings = self.neighbours, replace(self)
+
+        def make(device: str) -> Tools:
+            tools = replace(settings, device=str(resolve_device(device)))
+            tools.neighbours = neighbours
+            return tools
+
+        return make
 
     @property
     def masked_lm(self) -> MaskedLanguageModel:

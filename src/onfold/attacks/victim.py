@@ -1,7 +1,7 @@
 """What the scheduler needs from whatever it attacks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +53,7 @@ class Victim(ABC):
     undefended: "Victim | None" = None
     is_random: bool = False
     has_detector: bool = False
-    # Views of single stages, beyond the three above.
+    # Views of single stages, beyond the three above. The last one masks the least.
     stage_views: tuple[str, ...] = ()
     departures: tuple[str, ...] = ()
     # What cannot change a certified answer, if the victim certifies any.
@@ -64,12 +64,20 @@ class Victim(ABC):
         """What tells this victim from another when an audit resumes."""
 
     @abstractmethod
+    def portable(self) -> Callable[[str], "Victim"]:
+        """What makes this victim again, on a given device, after being pickled and sent to another machine."""
+
+    @abstractmethod
     def _observe(self, texts: Sequence[Text], view: str, fresh: bool) -> Observation: ...
 
     def _estimate(self, questions: Sequence[Question], view: str) -> Sequence[np.ndarray | None]:
         return [None] * len(questions)
 
     def certifies(self, text: Text) -> bool:
+        return False
+
+    def withstands(self, space: Space) -> bool:
+        """Whether it is proved that no text of the space gets another answer than its original."""
         return False
 
     def certificate_covers(self, text: Text, edits: Sequence[Span]) -> bool:

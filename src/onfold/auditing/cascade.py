@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from onfold.attacks.goals import Goal
+from onfold.attacks.goals import AnyWrongLabel, Goal
 from onfold.attacks.gradient_search import gradient_ranked
 from onfold.attacks.scheduler import Attempt, Scheduler, Verdict, judge
 from onfold.attacks.space import ATTACKS, Space
@@ -65,6 +66,7 @@ class _Side:
         # For each cascade and case, the attacks that succeeded.
         self._wins: dict[tuple[Cascade, Case], list[tuple[str, Attempt]]] = {}
         self._cases = cases
+        self._is_proved = cache(self._find_proof)
         self._correct = {case for case in cases if self._check_clean(case)}
 
     def attack(self, cascade: Cascade, plain: "_Side | None") -> None:
@@ -82,7 +84,8 @@ class _Side:
             if plain:
                 # A slow search that never flipped the undefended model has nothing to carry on from.
                 self._search(cascade, attack, GUIDED, None if everywhere else plain.broken_by(cascade, attack))
-            for view in self._victim.stage_views if thorough and everywhere else ():
+            views = self._victim.stage_views if everywhere else self._victim.stage_views[-1:]
+            for view in views if thorough else ():
                 self._search(cascade, attack, view)
         if thorough and self._victim.has_detector:
             self._search(cascade, first, EVASIVE)
@@ -110,7 +113,12 @@ class _Side:
             space = self._space(case, attack)
             if case not in self._correct or self._is_settled(cascade, case, view):
                 self._record(case, cascade.name, attack, view, self._why_skipped(cascade, case) or "not_run")
-            elif (space.is_long and attack not in cascade.on_long) or (only is not None and case not in only):
+            elif (
+                (space.is_long and attack not in cascade.on_long)
+                or (only is not None and case not in only)
+                # The fast attacks still run directly, as a check on the proof.
+                or ((view != DIRECT or attack not in cascade.on_long) and self._is_proved(case, attack))
+            ):
                 self._record(case, cascade.name, attack, view, "not_run")
             else:
                 attempts[case] = Attempt(space, case.goal)
@@ -121,6 +129,9 @@ class _Side:
     def _is_settled(self, cascade: Cascade, case: Case, mode: str) -> bool:
         verdicts = [attempt.verdict for _, attempt in self._wins.get((cascade, case), [])]
         return any(verdict and not (mode == EVASIVE and verdict.flagged) for verdict in verdicts)
+
+    def _find_proof(self, case: Case, attack: str) -> bool:
+        return isinstance(case.goal, AnyWrongLabel) and self._victim.withstands(self._space(case, attack))
 
     def _why_skipped(self, cascade: Cascade, case: Case) -> str | None:
         if case not in self._correct:

@@ -14,25 +14,24 @@ from onfold.attacks.goals import AnyWrongLabel, EvadeLabel, Goal, TargetLabel
 from onfold.attacks.scheduler import CONFIRMING_DRAWS, SEARCH_DRAWS
 from onfold.attacks.tools import Tools
 from onfold.attacks.victim import Victim
-from onfold.auditing.cascade import Case, Plan, attack_cases
+from onfold.auditing.cascade import Case, Plan
+from onfold.auditing.chunks import Crew, attack_in_chunks
 from onfold.auditing.folder import FORMAT_VERSION, Audit, AuditFolder
-from onfold.auditing.records import Record
 from onfold.auditing.suites import choose_suite, departures
 from onfold.auditing.summary import summarise
 from onfold.core.errors import DataError, SettingsError
-from onfold.core.progress import progress
 from onfold.core.seeds import derive_seed, digest
 from onfold.core.settings import AuditSettings
 from onfold.core.task import YES, Task
 from onfold.data.labels import Labelled, check_label_order
 from onfold.lexicon.words import LONG_TEXT_WORDS
 
-# Fixed, so that a resumed run pools the same texts as an unbroken one.
-_CHUNK_ROWS = 20
 _ORDER_CHECK_ROWS = 100
 
 
-def run_audit(victim: Victim, data: Labelled, settings: AuditSettings, tools: Tools, out: Path | None) -> Audit:
+def run_audit(
+    victim: Victim, data: Labelled, settings: AuditSettings, tools: Tools, out: Path | None, crew: Crew | None = None
+) -> Audit:
     plan = Plan(choose_suite(settings), tools, settings.field - 1)
     description, make_goal, eligible = _choose_goal(settings, victim.task, data)
     _check_labels(victim.undefended or victim, data)
@@ -41,26 +40,11 @@ def run_audit(victim: Victim, data: Labelled, settings: AuditSettings, tools: To
     folder = AuditFolder(out) if out else None
     if folder:
         folder.begin(run)
-    records = (folder and folder.finished()) or _attack_in_chunks(victim, cases, plan, folder)
+    records = (folder and folder.finished()) or attack_in_chunks(victim, cases, plan, folder, crew or Crew())
     audit = Audit(summarise(records, run), records)
     if folder:
         folder.finish(audit)
     return audit
-
-
-def _attack_in_chunks(victim: Victim, cases: list[Case], plan: Plan, folder: AuditFolder | None) -> list[Record]:
-    records: list[Record] = []
-    with progress("Attacking", len(cases), "text") as bar:
-        for number, start in enumerate(range(0, len(cases), _CHUNK_ROWS)):
-            chunk = cases[start : start + _CHUNK_ROWS]
-            done = folder.chunk(number) if folder else None
-            if done is None:
-                done = attack_cases(victim, chunk, plan, lambda: bar.update(0))
-                if folder:
-                    folder.save_chunk(number, done)
-            records += done
-            bar.update(len(chunk))
-    return records
 
 
 def _choose_goal(settings: AuditSettings, task: Task, data: Labelled) -> tuple[str, Callable[..., Goal], np.ndarray]:

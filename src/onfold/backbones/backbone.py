@@ -4,6 +4,7 @@ import copy
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,6 +24,8 @@ from onfold.core.texts import Text
 
 _PROBES: tuple[Text, ...] = ("Yes.", "The parcel came two days late, and the box had been opened.")
 _TEXTS_AT_ONCE = 2048
+_HALF_PRECISION_DEVICES = ("cuda",)
+_HALF_PRECISION_ERROR = 0.05
 
 
 class Tap(Protocol):
@@ -77,6 +80,7 @@ class Backbone:
         self.task = loading.task_of(model.config)
         self.tokenize = Tokenizer(tokenizer, loading.token_limit(model, tokenizer))
         self.memory: Memory | None = None
+        self._half_precision = False
         probes = self.tokenize(_PROBES)
         with torch.no_grad():
             self._cut = Cut(model, self.tokenize.pad_id, Batch([0], probes[:1], self.device))
@@ -120,6 +124,16 @@ class Backbone:
         twin = copy.copy(self)
         twin.memory = None
         return twin
+
+    def in_half_precision(self, probes: Sequence[Text]) -> "Backbone":
+        """A faster twin with a memory of its own, if the device gains by it and the `probes` get the same answers."""
+        if self.device.type not in _HALF_PRECISION_DEVICES or not probes:
+            return self
+        twin = self.remembering(Memory())
+        twin._half_precision = True
+        exact, rounded = (backbone.encode(probes).logits.cpu().numpy() for backbone in (self, twin))
+        agree = np.array_equal(self.task.decide(exact), self.task.decide(rounded))
+        return twin if agree and np.allclose(rounded, exact, rtol=0, atol=_HALF_PRECISION_ERROR) else self
 
     def head(self, embeddings: Tensor) -> Tensor:
         return self._cut.head(embeddings)
@@ -192,6 +206,12 @@ class Backbone:
         offsets = torch.tensor([0, *map(len, pieces[:-1])], device=self.device).cumsum(0)
         return torch.nn.functional.embedding_bag(ids, self.model.get_input_embeddings().weight, offsets).float()
 
+    def whole_words(self) -> dict[str, int]:
+        """The lower-case words that are one token each, with that token."""
+        words = sorted({token.lstrip("Ġ▁").lower() for token in self.tokenizer.get_vocab()})
+        pieces = zip(words, self.tokenize.pieces(words), strict=True)
+        return {word: ids[0] for word, ids in pieces if len(ids) == 1 and ids[0] != self.tokenizer.unk_token_id}
+
     def word_directions(self, words: Sequence[str]) -> Tensor:
         """`word_vectors` less their mean, at unit length, so that a product of two is their cosine."""
         vectors = self.word_vectors(words)
@@ -201,7 +221,8 @@ class Backbone:
         rows, parts = [], []
         for batch in batches(tokens, self.device, self._equal_lengths):
             rows += batch.rows
-            parts.append(compute(batch))
+            with torch.autocast(self.device.type, torch.float16) if self._half_precision else nullcontext():
+                parts.append(compute(batch).float())
         return torch.cat(parts)[torch.tensor(rows).argsort()]
 
     def _vectors(self, tokens: Sequence[Tokens], tap: Tap | None) -> Tensor:

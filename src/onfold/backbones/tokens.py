@@ -120,6 +120,10 @@ class Batch:
     def mean(self, states: Tensor) -> Tensor:
         return torch.stack([text.mean(0) for text in states.split(self.lengths)])
 
+    def norms(self, values: Tensor) -> Tensor:
+        """(tokens, 1): for each token, the Frobenius norm of its whole text's `values`."""
+        return torch.stack([text.norm() for text in values.split(self.lengths)])[self.owners, None]
+
     def model_inputs(self, pad_id: int, left: bool = False) -> dict[str, Tensor]:
         inputs = {"input_ids": self.pad(self.ids, pad_id, left), "attention_mask": self.mask(left).long()}
         if self.types is not None:

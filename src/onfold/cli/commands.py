@@ -9,7 +9,16 @@ from cyclopts import App, Parameter
 import onfold
 from onfold.core.errors import SettingsError
 from onfold.core.files import check_folder
-from onfold.core.settings import AuditSettings, FitSettings, ServeSettings, StudySettings, TableSettings, TrainSettings
+from onfold.core.settings import (
+    AuditSettings,
+    ClusterSettings,
+    ExperimentSettings,
+    FitSettings,
+    ServeSettings,
+    StudySettings,
+    TableSettings,
+    TrainSettings,
+)
 
 app = App(
     name="onfold",
@@ -27,6 +36,7 @@ Folder = Annotated[Path, Parameter(help="The folder to write.")]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:N or mps.")]
 MovedModel = Annotated[str | None, Parameter(help="The guard's model, if it has moved.")]
 Table = Annotated[TableSettings, Parameter(name="*", group="Table")]
+Cluster = Annotated[ClusterSettings, Parameter(name="*", group="Cluster")]
 Plugins = Annotated[tuple[Path, ...], Parameter(help="A Python file that registers your own defense or attack.")]
 _FLAT = Parameter(name="*")
 _TABLE = TableSettings()
@@ -126,6 +136,7 @@ def audit(
     out: Folder,
     options: Annotated[AuditSettings, _FLAT] = AuditSettings(),
     fail_under: Annotated[float | None, Parameter(help="Exit with 1 below this worst case, from 0 to 1.")] = None,
+    cluster: Cluster = ClusterSettings(),
     table: Table = _TABLE,
     model: MovedModel = None,
     device: Device = "auto",
@@ -138,7 +149,7 @@ def audit(
         raise SettingsError(f"--fail-under is {fail_under:g}. Give a fraction from 0 to 1, such as 0.6.")
     _load_plugins(plugin)
     guard = onfold.load(target, model=model, device=device) if model else target
-    result = onfold.audit(guard, data, out=out, device=device, **asdict(options), **asdict(table))
+    result = onfold.audit(guard, data, out=out, device=device, **asdict(options), **asdict(table), **asdict(cluster))
     show_audit(result, out)
     if fail_under is not None and result["worst_case_accuracy"] < fail_under:
         show_lines([f"Failed: the worst case is under {fail_under:.1%}."])
@@ -164,6 +175,26 @@ def geometry(
     _load_plugins(plugin)
     study = onfold.study_geometry(target, data, out=out, device=device, **asdict(options), **asdict(table))
     show_lines([study["conclusion"], f"Report: {out / 'geometry.html'}"])
+
+
+@app.command
+def experiment(
+    grid: Annotated[Path, Parameter(help="A TOML file of models, data, defenses, attacks and seeds.")],
+    /,
+    *,
+    out: Folder,
+    options: Annotated[ExperimentSettings, _FLAT] = ExperimentSettings(),
+    cluster: Cluster = ClusterSettings(),
+    device: Device = "auto",
+    plugin: Plugins = (),
+) -> None:
+    """Run a whole table. It estimates its cost first, and running it again resumes."""
+    from onfold.report.grid_tables import markdown
+
+    _load_plugins(plugin)
+    results = onfold.experiment(grid, out=out, device=device, **asdict(options), **asdict(cluster))
+    if not options.estimate:
+        print(f"{markdown(results)}\nSaved {out / grid.stem}.table.html, .md, .csv, .tex and .json.")
 
 
 @app.command

@@ -135,8 +135,12 @@ class FitSettings:
         Points of held-out accuracy that 'auto' and the word-level model may lose.
     max_flag_rate
         Share of clean held-out texts that may be flagged.
+    time_budget
+        Minutes that 'auto' may take. It shortens or leaves out the stages that do not fit.
     lexicon
         A neighbour table or word vectors, used beside WordNet.
+    masked_lm
+        The model that proposes the swaps in context which the word-level model learns from and is tried with.
     seed
         Seed for the split and for every network.
     """
@@ -147,7 +151,9 @@ class FitSettings:
     protect: str | None = None
     max_clean_drop: Weight = 0.5
     max_flag_rate: Rate = 0.02
+    time_budget: Positive = 20
     lexicon: str | None = None
+    masked_lm: str = MASKED_LM
     seed: Whole = 0
 
 
@@ -226,6 +232,48 @@ class StudySettings:
     rows: Count = 200
     lexicon: str | None = None
     seed: Whole = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExperimentSettings:
+    """What to change in a grid.
+
+    Parameters
+    ----------
+    data
+        The folder that the grid's paths start from. By default, its own.
+    lexicon
+        A neighbour table or word vectors, instead of the grid's.
+    rows
+        Attack at most this many rows in each cell.
+    estimate
+        Only say how long it would take.
+    """
+
+    data: str | None = None
+    lexicon: str | None = None
+    rows: Count | None = None
+    estimate: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSettings:
+    """Where to run, with the ray extra.
+
+    Parameters
+    ----------
+    workers
+        Processes that share the work, each with its own model, and a GPU if there are any.
+    address
+        A Ray cluster's address, or 'auto'. Without it, workers start on this machine.
+    """
+
+    workers: Count | None = None
+    address: str | None = None
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.workers or self.address)
 
 
 @dataclass(frozen=True, kw_only=True)

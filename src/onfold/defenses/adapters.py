@@ -2,38 +2,34 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from onfold.backbones.backbone import Backbone
-from onfold.backbones.cut import Cut, Visit
-from onfold.backbones.devices import mixed_precision
-from onfold.backbones.tokens import Batch, shuffled_by_length
 from onfold.backbones.word_gradients import sum_by_span
 from onfold.core.errors import ModelError
-from onfold.core.progress import progress
 from onfold.core.settings import Count, Positive, Weight
-from onfold.core.task import UNKNOWN
 from onfold.core.texts import Text, fields, with_field
 from onfold.defenses.base import DEFENSES, Adapter, Material
+from onfold.defenses.student import Student
 from onfold.lexicon.meaning import meaning_change
 from onfold.lexicon.words import STOP_WORDS, Span, apply_edits, change_limit, find_words, match_case, shifted
 
 _BATCH = 32
-# Each word offers a random few of its swaps, so that an odd word says nothing about the label.
-_OPTIONS_DRAWN = 12
+_MAX_EPOCHS = 6
+_OPTIONS_DRAWN = 64
+# Some swaps help the label, so that an odd word says nothing about it.
 _FRIENDLY_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdapterSettings:
     adapter_rank: Count = 32
-    adapter_rate: Positive = 1e-3
+    adapter_rate: Positive = 2e-3
     adapter_tokens: Count = 500_000
     state_weight: Weight = 1.0
 
@@ -57,14 +53,16 @@ class Adapters(Adapter):
 
         if not material.backbone.tokenize.has_spans:
             raise ModelError("adapters need a tokenizer that reports offsets. Leave them out of --defense.")
-        model = copy.deepcopy(material.backbone.model).float()
-        if model.device.type == "cpu":
-            model.set_attn_implementation("eager")
-        maps = _linear_maps(model)
+        student = Student(material.within(settings.adapter_tokens))
+        model, maps = student.model, _linear_maps(student.model)
         transposed = not isinstance(next(iter(maps.values())), nn.Linear)
         rank = settings.adapter_rank
         config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=list(maps), fan_in_fan_out=transposed)
-        _Trainer(peft.inject_adapter_in_model(config, model).eval(), material, settings).run()
+        peft.inject_adapter_in_model(config, model).eval()
+        length = sum(len(text.ids) for text in student.tokens)
+        epochs = min(_MAX_EPOCHS, settings.adapter_tokens / length)
+        done = student.train(_Lesson(student, settings), epochs, settings.adapter_rate, _BATCH)
+        settings = settings if done == 1 else replace(settings, adapter_tokens=math.ceil(done * epochs * length))
         adapters = cls(settings, {str(number): list(layer.weight.shape) for number, layer in enumerate(maps.values())})
         for number, name in enumerate(maps):
             layer = model.get_submodule(name)
@@ -73,6 +71,13 @@ class Adapters(Adapter):
                 (down.T, up.T) if transposed else (up, down)
             )
         return adapters
+
+    def weakened(self, strength: float) -> Self:
+        """Part of the way from the user's model, which keeps more of its clean accuracy."""
+        weaker = copy.deepcopy(self)
+        for up in weaker.up.values():
+            up.data *= strength
+        return weaker
 
     @torch.no_grad()
     def adapt(self, backbone: Backbone) -> Backbone:
@@ -92,42 +97,20 @@ def _linear_maps(model: Any) -> dict[str, Any]:
     }
 
 
-class _Trainer:
+class _Lesson:
     """Each step reads texts twice: lightly swapped, and then with the swaps that this pass's gradient finds worst."""
 
-    def __init__(self, model: Any, material: Material, settings: AdapterSettings) -> None:
-        self._material = material
+    def __init__(self, student: Student, settings: AdapterSettings) -> None:
+        self._student = student
+        self._material = student.material
+        self._backbone = student.material.backbone
         self._settings = settings
-        self._backbone = backbone = material.backbone
-        self._teacher = material.encoded()
-        self._truth = torch.as_tensor(material.truth, device=backbone.device)
-        self._tokens = backbone.tokenize(material.texts)
-        with torch.no_grad():
-            self._cut = Cut(model, backbone.tokenize.pad_id, Batch([0], self._tokens[:1], backbone.device))
-        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._teacher = student.material.encoded()
         self._rng = Random(int(torch.randint(1 << 30, ())))
         self._spread = self._teacher.embeddings.var(0).sum().clamp(min=1e-9)
         self._options: dict[str, tuple[list[str], Tensor]] = {}
 
-    def run(self) -> None:
-        # A small data set is not read more than six times.
-        epochs = min(6, self._settings.adapter_tokens / sum(len(text.ids) for text in self._tokens))
-        order = [rows for _ in range(math.ceil(epochs)) for rows in shuffled_by_length(self._tokens, _BATCH)]
-        order = order[: math.ceil(len(order) * epochs / math.ceil(epochs))]
-        optimizer = torch.optim.AdamW(self._parameters, self._settings.adapter_rate, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / 20, 1 - step / len(order))
-        )
-        with progress("Training adapters", len(order), "step") as bar:
-            for rows in order:
-                self._step(rows)
-                nn.utils.clip_grad_norm_(self._parameters, 1.0)
-                optimizer.step()
-                schedule.step()
-                optimizer.zero_grad()
-                bar.update()
-
-    def _step(self, rows: list[int]) -> None:
+    def __call__(self, rows: list[int]) -> None:
         originals = [self._material.texts[row] for row in rows]
         sites = [self._sites(text) for text in originals]
         starts = [self._random_edits(words) if self._rng.random() < 0.5 else words for words in sites]
@@ -140,23 +123,18 @@ class _Trainer:
 
     def _learn_from(self, rows: list[int], texts: list[Text], attacked: bool) -> list[tuple[Any, Tensor]]:
         """Add the loss's gradient to the adapters', and return each text's tokens with the loss's gradient at them."""
-        batch = Batch(rows, self._backbone.tokenize(texts, spans=True), self._backbone.device)
+        student = self._student
+        batch = student.batch(rows, texts, spans=True)
         inputs: list[Tensor] = []
 
         def watch(states: Tensor) -> Tensor:
             inputs.append(states.detach().requires_grad_())
             return inputs[0]
 
-        with mixed_precision(batch.device):
-            embeddings = self._cut.embed(batch, Visit(0, watch))
-        logits, truth = self._cut.head(embeddings), self._truth[rows]
-        if self._backbone.task.multi_label:
-            targets = torch.where(truth == UNKNOWN, self._teacher.logits[rows].sigmoid(), truth.float())
-            loss = functional.binary_cross_entropy_with_logits(logits, targets)
-        else:
-            loss = functional.cross_entropy(logits, truth.float())
+        embeddings = student.embed(batch, watch)
+        loss = student.loss(student.head(embeddings), batch)
         drift = (embeddings - self._teacher.embeddings[rows]).square().sum(1).mean() / self._spread
-        (loss + self._settings.state_weight * drift * (0.25 if attacked else 1)).backward()
+        (loss + self._settings.state_weight * drift * (0.1 if attacked else 1)).backward()
         return list(zip(batch.tokens, torch.as_tensor(inputs[0].grad).split(batch.lengths), strict=True))
 
     def _sites(self, text: Text) -> list[Span]:
@@ -190,7 +168,7 @@ class _Trainer:
             (_, friendly), (effect, hostile) = (pick(zip(effects, drawn, strict=True)) for pick in (min, max))
             ranked.append((effect - now, number, options[hostile], options[friendly]))
         edits = list(sites)
-        budget = self._rng.randint(1, max(1, change_limit(len(find_words(fields(text)[-1])))))
+        budget = change_limit(len(find_words(fields(text)[-1])))
         for rank, (_, number, hostile_word, friendly_word) in enumerate(sorted(ranked, reverse=True)):
             if rank < budget or self._rng.random() < _FRIENDLY_SHARE:
                 chosen = hostile_word if rank < budget else friendly_word

@@ -1,5 +1,7 @@
 """What a defense is given, and the roles that it can play in a guard."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,11 +15,15 @@ from torch import Tensor, nn
 
 from onfold.backbones.backbone import Backbone, Encoded, Tap
 from onfold.core.registry import Registry
+from onfold.core.settings import MASKED_LM
 from onfold.core.texts import Text, fields
 from onfold.data.labels import Labelled
 from onfold.lexicon.neighbours import Neighbours, WordNetGraph, known_synonyms
 from onfold.lexicon.swaps import Synonyms
 from onfold.lexicon.words import UNIT, word_key
+
+PAIRS = 320
+_FEWEST_TEXTS = 32
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,13 @@ class Material:
     train: Labelled
     held_out: Labelled
     neighbours: Neighbours | None
-    make_pairs: Callable[["Material"], list[Pair]]
+    # Attacks training texts until it has about that many pairs.
+    make_pairs: Callable[["Material", int], list[Pair]]
     # What earlier stages do to a word.
     clean_word: Callable[[str], str] = str
+    masked_lm: str = MASKED_LM
+    # On the clock of `time.monotonic`. A stage that can stop early does so by then.
+    deadline: float = math.inf
     _encoded: dict[tuple[bool, Tap | None], Encoded] = field(default_factory=dict)
 
     @property
@@ -50,6 +60,16 @@ class Material:
         material = replace(self, _encoded={}, **changes)
         material.backbone, material.word_counts = material.backbone.remembering(), self.word_counts
         return material
+
+    def within(self, words: float) -> "Material":
+        """The first training texts, up to about that many words. They are in random order."""
+        lengths = np.cumsum([sum(part.count(" ") + 1 for part in fields(text)) for text in self.texts])
+        count = max(_FEWEST_TEXTS, int(np.searchsorted(lengths, words)))
+        return self if count >= len(lengths) else self.changed(train=self.train.take(range(count)))
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
 
     def encoded(self, tap: Tap | None = None, held_out: bool = False) -> Encoded:
         if (held_out, tap) not in self._encoded:
@@ -73,6 +93,10 @@ class Material:
     def synonyms(self) -> Synonyms:
         return known_synonyms(self.neighbours)
 
+    def close_synonyms(self, word: str) -> Sequence[str]:
+        """The nearest words in the user's lexicon, or else in WordNet."""
+        return self._graph.nearest(word)
+
     def farther_synonyms(self, word: str) -> Sequence[str]:
         """Up to 50 that stand for candidates never seen: the user's lexicon widened, or else WordNet."""
         return self._graph.widened(word)
@@ -83,7 +107,7 @@ class Material:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return self.make_pairs(self)
+        return self.make_pairs(self, PAIRS)
 
 
 @dataclass(frozen=True)
@@ -145,6 +169,14 @@ class Adapter(Defense):
 
     @abstractmethod
     def adapt(self, backbone: Backbone) -> Backbone: ...
+
+
+class Voter(Defense):
+    """Answers by a vote over perturbed copies of a text."""
+
+    @abstractmethod
+    def vote(self, texts: Sequence[Text], encoder: Backbone) -> Tensor:
+        """(texts, labels) logits."""
 
 
 class Detector(Defense):

@@ -6,7 +6,6 @@ from typing import Self
 
 import regex
 
-from onfold.backbones.backbone import Backbone
 from onfold.defenses.base import DEFENSES, Material, NoSettings, Rewrite, Rewriter
 from onfold.lexicon.hidden import IGNORABLE, decode_smuggled, remove_invisible
 from onfold.lexicon.spelling import MAX_WORD, Speller, letter_readings, word_scores
@@ -40,7 +39,11 @@ class Repair(Rewriter):
     @classmethod
     def fit(cls, material: Material, settings: NoSettings) -> Self:
         lexicon = material.neighbours.words if material.neighbours else ()
-        return cls(settings, word_scores(material.word_counts, lexicon, _whole_words(material.backbone)))
+        # The model's own words include many names.
+        in_the_model = [
+            word for word in material.backbone.whole_words() if len(word) > 3 and _SPELLABLE.fullmatch(word)
+        ]
+        return cls(settings, word_scores(material.word_counts, lexicon, in_the_model))
 
     def rewrite(self, text: str) -> Rewrite:
         reasons: dict[str, None] = {}
@@ -119,11 +122,3 @@ class Repair(Rewriter):
         folded = "".join(c if c.isascii() else letter_readings(c)[0] for c in unit)
         certain = (mixed or styled) and folded.isascii() and _FOREIGN_TO_ASCII.search(unit)
         return speller.unmask(unit) or (folded if certain else unit), "look-alike characters"
-
-
-def _whole_words(backbone: Backbone) -> list[str]:
-    """The words that the model has a token for, which include many names."""
-    tokens = {token.lstrip("Ġ▁").lower() for token in backbone.tokenizer.get_vocab()}
-    words = sorted(token for token in tokens if len(token) > 3 and _SPELLABLE.fullmatch(token))
-    pieces = backbone.tokenize.pieces(words) if words else []
-    return [word for word, ids in zip(words, pieces, strict=True) if len(ids) == 1]

@@ -1,26 +1,23 @@
 """A word-level model whose worst case over synonym swaps is exact, with the encoder as a bounded second voice."""
 
+import copy
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy.special import softmax
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from onfold.core.errors import SettingsError
 from onfold.defenses.base import DEFENSES, Defense, Material
-from onfold.geometry.reduction import principal_axes
-from onfold.geometry.worst_case import Corpus, WorstCaseSettings, learn_word_scores, length_scale
+from onfold.defenses.word_corpus import make_corpus
+from onfold.geometry.worst_case import WorstCaseSettings, learn_word_scores, length_scale
 from onfold.lexicon.neighbours import NeighbourTable, known_synonyms
 from onfold.lexicon.swaps import Synonyms
-from onfold.lexicon.words import STOP_WORDS, UNIT, change_limit, word_key
+from onfold.lexicon.words import UNIT, word_key
 
-_FEATURES = 128
-_MAX_WORDS = 400
-_MAX_OPTIONS = 112
+_TRAINING_WORDS = 4_000_000
 MAX_LABELS = 32
 
 
@@ -63,9 +60,9 @@ class WordModel(Defense):
     def fit(cls, material: Material, settings: WorstCaseSettings) -> Self:
         if obstacle := cls.obstacle(material):
             raise SettingsError(f"word-model does not apply: {obstacle}. Leave it out of --defense.")
-        words, corpus = _corpus(material)
+        words, corpus = make_corpus(material.within(_TRAINING_WORDS), with_masked_lm=settings.masked_weight > 0)
         neighbours, classes = material.neighbours, len(material.backbone.task.labels)
-        lexicon = {word: neighbours.nearest(word) for word in neighbours.words} if neighbours else {}
+        lexicon = neighbours.table() if neighbours else {}
         model = cls(settings, words, classes, lexicon)
         model.scores, model.bias = learn_word_scores(corpus, classes, settings)
         return model
@@ -83,10 +80,10 @@ class WordModel(Defense):
 
     def unit_scores(self, units: Sequence[str]) -> np.ndarray:
         """(units, classes). An unknown word scores nothing."""
-        return self._table[[self._index.get(word_key(unit), 0) for unit in units]]
+        return self.scores.numpy()[[self._index.get(word_key(unit), 0) for unit in units]].astype(float)
 
     def total(self, unit_scores: np.ndarray) -> np.ndarray:
-        return unit_scores.sum(0) * length_scale(len(unit_scores)) + self._bias
+        return unit_scores.sum(0) * length_scale(len(unit_scores)) + self.bias.numpy()
 
     def logits(self, texts: Sequence[str]) -> np.ndarray:
         return np.array([self.total(self.unit_scores(UNIT.findall(text))) for text in texts]).reshape(
@@ -97,47 +94,21 @@ class WordModel(Defense):
         return np.diff(np.sort(logits)[:, -2:])[:, 0] > float(self.bound)
 
     def combine(self, logits: np.ndarray, encoder_logits: np.ndarray) -> np.ndarray:
-        return logits + float(self.bound) * softmax(encoder_logits, axis=-1)
+        """Where the encoder is spared it is taken to agree, so that a score does not fall as the words grow surer."""
+        agreement = np.eye(logits.shape[1])[logits.argmax(1)]
+        voice = np.where(self.is_sure(logits)[:, None], agreement, softmax(encoder_logits, axis=-1))
+        return logits + float(self.bound) * voice
 
-    @cached_property
-    def _table(self) -> np.ndarray:
-        return self.scores.cpu().double().numpy()
+    def with_bound(self, bound: float, scale: float = 1.0) -> Self:
+        """A copy. `scale` multiplies its logits, and so changes no answer."""
+        model = copy.copy(self)
+        model._buffers = {
+            "scores": self.scores * scale,
+            "bias": self.bias * scale,
+            "bound": self.bound.new_tensor(bound * scale),
+        }
+        return model
 
-    @cached_property
-    def _bias(self) -> np.ndarray:
-        return self.bias.cpu().double().numpy()
-
-
-def _corpus(material: Material) -> tuple[list[str], Corpus]:
-    index = {"": 0}
-
-    def numbers(words: Sequence[str]) -> Tensor:
-        return torch.tensor([index.setdefault(word, len(index)) for word in words], dtype=torch.long)
-
-    units = [[word_key(unit) for unit in UNIT.findall(str(text))][:_MAX_WORDS] for text in material.texts]
-    texts = pad_sequence([numbers(words or [""]) for words in units], batch_first=True)
-    seen = list(index)
-    certified: list[Tensor] = []
-    wide: list[Tensor] = []
-    for word in seen:
-        fixed = word in STOP_WORDS or not word
-        synonyms = () if fixed else material.synonyms(word)
-        farther = () if fixed else material.farther_synonyms(word)
-        for options, found in ((certified, synonyms), (wide, [*synonyms[: _MAX_OPTIONS // 2], *farther])):
-            keys = dict.fromkeys([word, *(word_key(material.clean_word(option)) for option in found)])
-            options.append(numbers(list(keys)[:_MAX_OPTIONS]))
-    vectors = material.backbone.word_directions(list(index)).cpu()
-    variances, axes = (part[..., :_FEATURES] for part in principal_axes(vectors))
-    corpus = Corpus(
-        texts,
-        torch.tensor(material.truth.argmax(1)),
-        torch.tensor([change_limit(len(words)) for words in units]),
-        [_pad_with_self(certified), _pad_with_self(wide)],
-        vectors @ axes / variances.mean().sqrt() / 4,
-    )
-    return list(index), corpus
-
-
-def _pad_with_self(options: list[Tensor]) -> Tensor:
-    padded = pad_sequence(options, batch_first=True, padding_value=-1)
-    return torch.where(padded < 0, padded[:, :1], padded)
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        """Its sums are NumPy's, so it stays on the CPU when a guard moves to another device."""
+        return self

@@ -11,7 +11,8 @@ from onfold.core.errors import DataError
 from onfold.core.settings import FitSettings
 from onfold.data.labels import Labelled, check_label_order
 from onfold.defenses.base import Detector, Material
-from onfold.fitting.auto import consider
+from onfold.defenses.word_model import WordModel
+from onfold.fitting.auto import Chooser
 from onfold.fitting.pairs import make_pairs
 from onfold.fitting.plan import Plan
 from onfold.fitting.workbench import Workbench
@@ -38,15 +39,20 @@ def gather(backbone: Backbone, data: Labelled, validation: Labelled | None, sett
         if labelled.is_known:
             sample = labelled.sample(_ORDER_CHECK_ROWS, settings.seed)
             check_label_order(sample, backbone.encode(sample.texts).logits.cpu().numpy(), backbone.task)
-    return Material(backbone, train, held_out, neighbours, partial(make_pairs, seed=settings.seed))
+    attack = partial(make_pairs, seed=settings.seed)
+    return Material(backbone, train, held_out, neighbours, attack, masked_lm=settings.masked_lm)
 
 
-def fit_guard(material: Material, plan: Plan, settings: FitSettings) -> Guard:
+def fit_guard(material: Material, plan: Plan, settings: FitSettings, started: float) -> Guard:
+    """`started` is when the time budget began, by `time.monotonic`."""
     bench = Workbench.start(material, settings)
+    chooser = Chooser(bench, started)
     for name, stage_settings in plan.stages.items():
         if name in plan.optional:
-            bench = consider(bench, name, stage_settings)
-        else:
-            bench = bench.with_stage(name, stage_settings).noting(f"Fitted {name} on {len(material.texts):,} texts.")
+            bench = chooser.consider(bench, name, stage_settings)
+            continue
+        stage = bench.fitted(name, stage_settings)
+        bench = bench.with_word_model(name, stage) if isinstance(stage, WordModel) else bench.with_stage(name, stage)
+        bench = bench.noting(f"Fitted {name} on {len(material.texts):,} texts.")
     fitted = [name for name in plan.optional if bench.guard.stages.named(name, Detector)]
     return bench.with_policy(replace(plan.policy, detector=fitted[0]) if fitted else plan.policy).finish()

@@ -6,12 +6,12 @@ from typing import Any
 
 from onfold.core.errors import SettingsError
 from onfold.core.settings import FitSettings, divide, field_names
-from onfold.defenses.base import DEFENSES, Adapter, Detector, Purifier, Rewriter
+from onfold.defenses.base import DEFENSES, Adapter, Detector, Purifier, Rewriter, Voter
 from onfold.fitting import auto
 from onfold.guard.stages import Policy
 
 AUTO = "auto"
-_ORDER = ("repair", "windows", "word-projection", "word-model", "adapters")
+_ORDER = ("repair", "windows", "word-projection", "adapters", "word-model")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ def make_plan(settings: FitSettings, values: Mapping[str, Any]) -> Plan:
         raise SettingsError(f"Unknown defense {unknown[0]!r}. Choose from: {', '.join([AUTO, *DEFENSES.names()])}.")
     policy = _policy(named, settings)
     offered = [*auto.STAGES, *([] if policy.detector else [auto.DETECTOR])] if AUTO in asked else []
+    adapters = [name for name in named if issubclass(DEFENSES[name], Adapter)]
+    if len(adapters) > 1:
+        raise SettingsError(f"Both {' and '.join(adapters)} train the encoder. Keep one.")
+    offered = [name for name in offered if not (adapters and issubclass(DEFENSES[name], Adapter))]
     names = sorted(dict.fromkeys([*offered, *named, *filter(None, [policy.detector])]), key=_depth)
     if settings.protect is not None:
         if not any("protect" in field_names(DEFENSES[name].Settings) for name in names):
@@ -48,13 +52,15 @@ def _depth(name: str) -> int:
     kind = DEFENSES[name]
     if name in _ORDER:
         return _ORDER.index(name)
-    return 2 if issubclass(kind, Rewriter) else 4 if issubclass(kind, Adapter) else 5
+    return 2 if issubclass(kind, Rewriter) else 3 if issubclass(kind, Adapter) else 5
 
 
 def _policy(names: list[str], settings: FitSettings) -> Policy:
     purifiers = [name for name in names if issubclass(DEFENSES[name], Purifier)]
     if len(purifiers) > 1:
         raise SettingsError(f"Both {' and '.join(purifiers)} purify. Keep one, or make the other the --detector.")
+    if purifiers and (voters := [name for name in names if issubclass(DEFENSES[name], Voter)]):
+        raise SettingsError(f"{voters[0]} answers by a vote, so {purifiers[0]} has no embedding to purify. Keep one.")
     detectors = {name for name in names if issubclass(DEFENSES[name], Detector) and name not in purifiers}
     if settings.detector:
         if not issubclass(DEFENSES[settings.detector], Detector):

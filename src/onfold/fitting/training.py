@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from torch.nn import functional
 
+from onfold.backbones.descent import Descent, label_loss
 from onfold.backbones.devices import mixed_precision, seeded
 from onfold.backbones.loading import load_pretrained, load_tokenizer, quiet_transformers, token_limit
 from onfold.backbones.tokens import Batch, Tokenizer, Tokens, batches, shuffled_by_length
@@ -19,7 +19,7 @@ from onfold.core.errors import DataError
 from onfold.core.files import staged, write_json, write_text
 from onfold.core.progress import log, progress
 from onfold.core.settings import TrainSettings
-from onfold.core.task import UNKNOWN, YES, Task
+from onfold.core.task import YES, Task
 from onfold.core.texts import fields
 from onfold.data import sampling
 from onfold.data.labels import Labelled
@@ -83,8 +83,7 @@ def _epochs(
 ) -> Iterator[int]:
     """Train, pausing after each epoch."""
     steps = settings.epochs * math.ceil(len(tokens) / settings.batch_size)
-    optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 16, steps)
+    descent = Descent(model.parameters(), rate, steps, steps // 16)
     targets = torch.as_tensor(truth, device=model.device)
     with progress("Training", steps, "step") as bar:
         for epoch in range(1, settings.epochs + 1):
@@ -92,11 +91,8 @@ def _epochs(
             for rows in shuffled_by_length(tokens, settings.batch_size):
                 with mixed_precision(model.device):
                     logits = _forward(model, Batch(rows, [tokens[row] for row in rows], model.device))
-                _loss(logits.float(), targets[rows], task).backward()
-                torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-                optimizer.step()
-                schedule.step()
-                optimizer.zero_grad()
+                label_loss(logits.float(), targets[rows], task).backward()
+                descent.step()
                 bar.update()
             model.eval()
             yield epoch
@@ -104,13 +100,6 @@ def _epochs(
 
 def _forward(model: Any, batch: Batch) -> torch.Tensor:
     return model(**batch.model_inputs(model.config.pad_token_id, left=model.config.model_type == "xlnet")).logits
-
-
-def _loss(logits: torch.Tensor, truth: torch.Tensor, task: Task) -> torch.Tensor:
-    if task.multi_label:
-        known = truth != UNKNOWN
-        return functional.binary_cross_entropy_with_logits(logits[known], truth[known].float())
-    return functional.cross_entropy(logits, truth.float())
 
 
 @torch.inference_mode()

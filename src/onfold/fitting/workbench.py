@@ -1,6 +1,7 @@
 """A guard under construction: add a stage, see what it does on the held-out rows, and keep it or not."""
 
 import math
+import time
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -13,13 +14,14 @@ from onfold.core.progress import log
 from onfold.core.seeds import derive_seed
 from onfold.core.settings import FitSettings
 from onfold.data.labels import Labelled
-from onfold.defenses.base import DEFENSES, Adapter, Detector, Material, Rewriter
+from onfold.defenses.base import DEFENSES, Adapter, Defense, Detector, Material, Rewriter
+from onfold.defenses.word_model import WordModel
+from onfold.fitting.bound import calibrating_scale, least_bound
 from onfold.guard.guard import Guard
 from onfold.guard.rewriting import rewrite_text, rewrite_word
 from onfold.guard.stages import Policy, Stages
 
 _SEEN_ACCURACY = 0.985
-_BOUNDS = np.geomspace(0.05, 50, 80)
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,13 @@ class Workbench:
     def start(cls, material: Material, settings: FitSettings) -> "Workbench":
         return cls(material, material, Guard(material.backbone), settings)
 
-    def with_stage(self, name: str, stage_settings: Any) -> "Workbench":
+    def fitted(self, name: str, stage_settings: Any, seconds: float = math.inf) -> Defense:
+        """A stage that can stop early takes about `seconds` at most."""
+        self.material.deadline = time.monotonic() + seconds
         with seeded(derive_seed(self.settings.seed, name)), torch.enable_grad():
-            stage = DEFENSES[name].fit(self.material, stage_settings).to(self.material.backbone.device).eval()
+            return DEFENSES[name].fit(self.material, stage_settings).to(self.material.backbone.device).eval()
+
+    def with_stage(self, name: str, stage: Defense) -> "Workbench":
         stages = replace(self.guard.stages, defenses=self.guard.stages.defenses | {name: stage})
         guard = Guard(self.guard.backbone, stages, None if isinstance(stage, Adapter) else self.guard.encoder)
         material = self.material
@@ -49,25 +55,17 @@ class Workbench:
         elif isinstance(stage, Adapter):
             material = material.changed(backbone=guard.encoder)
             guard = Guard(guard.backbone, stages, material.backbone)
-        return replace(self, material=material, guard=guard).with_bound()
+        return replace(self, material=material, guard=guard)
 
-    def with_bound(self) -> "Workbench":
-        """Give the encoder the least say at which the guard stays accurate enough.
+    def with_word_model(self, name: str, model: WordModel, caution: float = 1.0) -> "Workbench":
+        """Give the encoder the least say at which the guard stays accurate enough, times `caution`.
 
         Half the allowed drop is kept in hand, since the bound is chosen on the same rows that measure it.
         """
-        model = self.guard.word_model
-        if model is None:
-            return self
-        seen = self.guard.assess(self.original.held_out.texts, with_flags=False, ask_always=True)
-        words, enough = np.asarray(seen.word_logits), []
-        for bound in _BOUNDS:
-            model.bound.fill_(bound)
-            enough.append(self.drop_of(model.combine(words, seen.encoder_logits)) <= self.settings.max_clean_drop / 2)
-        # A bound that passes by luck is followed by ones that fail.
-        steady = [bound for at, bound in enumerate(_BOUNDS) if all(enough[at : at + 4])]
-        model.bound.fill_(steady[0] if steady else _BOUNDS[-1])
-        return self
+        words, encoder = model.logits(list(map(str, self.material.held_out.texts))), self._logits
+        bound = caution * least_bound(model, words, encoder, self.drop_of, self.settings.max_clean_drop / 2)
+        scale = calibrating_scale(model.with_bound(bound).combine(words, encoder), self.truth)
+        return self.with_stage(name, model.with_bound(bound, scale))
 
     def with_policy(self, policy: Policy) -> "Workbench":
         """Set the threshold so that a new clean text is flagged with probability at most `max_flag_rate`."""
@@ -123,14 +121,18 @@ class Workbench:
         held_out = self.original.held_out
         return held_out.truth if held_out.is_known else self.guard.task.decide(self._plain_logits)
 
-    @cached_property
+    @property
     def clean_drop(self) -> float:
-        return self.drop_of(self.guard.logits(self.original.held_out.texts))
+        return self.drop_of(self._logits)
 
     def drop_of(self, logits: np.ndarray) -> float:
         """Points of held-out accuracy lost against the undefended model."""
         before, after = (self.guard.task.correct(scores, self.truth).mean() for scores in (self._plain_logits, logits))
         return 100 * float(before - after)
+
+    @cached_property
+    def _logits(self) -> np.ndarray:
+        return self.guard.logits(self.original.held_out.texts)
 
     @property
     def _plain_logits(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from onfold.backbones.backbone import Backbone, Memory
 from onfold.core.errors import DataError, SettingsError
 from onfold.core.files import PathLike
 from onfold.core.texts import Text, as_texts, fields
-from onfold.defenses.base import Adapter, Detector, Purifier, Rewriter
+from onfold.defenses.base import Adapter, Detector, Purifier, Rewriter, Voter
 from onfold.defenses.windows import Windows
 from onfold.defenses.word_model import WordModel
 from onfold.guard import storage
@@ -44,6 +44,7 @@ class Guard:
         self.rewriters = stages.playing(Rewriter)
         self.windows = next(iter(stages.playing(Windows)), None)
         self.word_model = next(iter(stages.playing(WordModel)), None)
+        self.voter = next(iter(stages.playing(Voter)), None)
         self._detector = stages.named(stages.policy.detector, Detector)
         self._purifier = stages.named(stages.policy.purifier, Purifier)
         self.certifier = Certifier(self.word_model, self.rewriters) if self.word_model else None
@@ -117,6 +118,9 @@ class Guard:
     def forgetting(self) -> "Guard":
         return self._twin(self.backbone.forgetting(), self.encoder.forgetting())
 
+    def in_half_precision(self, probes: Sequence[Text]) -> "Guard":
+        return self._twin(self.backbone.in_half_precision(probes), self.encoder.in_half_precision(probes))
+
     def assess(self, texts: Sequence[Text], with_flags: bool = True, ask_always: bool = False) -> Assessment:
         """Without flags, the detector runs only if the answer depends on it. `ask_always` never spares the encoder."""
         policy, size = self.stages.policy, (len(texts), len(self.task.labels))
@@ -133,7 +137,7 @@ class Guard:
         suspicion[~unsure] = np.nan
         logits = encoder_logits
         if self.word_model and word_logits is not None:
-            logits = np.where(unsure[:, None], self.word_model.combine(word_logits, encoder_logits), word_logits)
+            logits = self.word_model.combine(word_logits, encoder_logits)
         flagged = suspicion > policy.threshold
         for row in np.flatnonzero(flagged):
             reasons[row].append(detector.reason if detector else "")
@@ -158,9 +162,11 @@ class Guard:
     def _read(self, texts: list[Text], detector: Detector | None) -> tuple[np.ndarray, np.ndarray]:
         """The encoder's logits, after purifying, and the suspicion."""
         policy = self.stages.policy
+        if self.voter and not detector:
+            return self.voter.vote(texts, self.encoder).cpu().numpy(), np.full(len(texts), np.nan)
         encoded = self.encoder.encode(texts, detector.tap if detector else None)
         suspicion = detector.suspicion(encoded).cpu().numpy() if detector else np.full(len(texts), np.nan)
-        logits = encoded.logits
+        logits = self.voter.vote(texts, self.encoder) if self.voter else encoded.logits
         if self._purifier and not policy.gated:
             logits = self.encoder.head(self._purifier.purify(encoded, self.encoder))
         elif self._purifier and (rows := np.flatnonzero(suspicion > policy.threshold).tolist()):

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +60,28 @@ def find(target: Any) -> Path | None:
 def load(folder: Path, model: Any, tokenizer: Any, device: str | None) -> tuple[Backbone, Stages]:
     """`model` stands in for the one that the guard names, if that has moved."""
     manifest = _read_manifest(folder)
-    tensors = _read_tensors(folder, manifest["tensors"])
-    defenses = {stage["name"]: _rebuild(stage, tensors, folder) for stage in manifest["stages"]}
-    stages = Stages(defenses, build(Policy, manifest["policy"]), tuple(manifest["notes"]))
+    stages = _read_stages(folder, manifest)
     return _load_model(folder, manifest["model"], model, tokenizer, device), stages
+
+
+def load_stages(folder: Path) -> Stages:
+    return _read_stages(folder, _read_manifest(folder))
+
+
+def pack(backbone: Backbone, stages: Stages) -> dict[str, bytes]:
+    """A guard's files, with its model, for a machine that has neither."""
+    with tempfile.TemporaryDirectory() as folder:
+        _write(backbone, stages, Path(folder), with_model=True)
+        files = (path for path in Path(folder).rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def unpack(files: dict[str, bytes], device: str | None) -> tuple[Backbone, Stages]:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        return load(Path(folder), None, None, device)
 
 
 def identity(backbone: Backbone, stages: Stages) -> str:
@@ -127,6 +146,12 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     if checksum != digest(manifest):
         raise _damaged(folder, f"{MANIFEST} was changed after it was saved")
     return manifest
+
+
+def _read_stages(folder: Path, manifest: dict[str, Any]) -> Stages:
+    tensors = _read_tensors(folder, manifest["tensors"])
+    defenses = {stage["name"]: _rebuild(stage, tensors, folder) for stage in manifest["stages"]}
+    return Stages(defenses, build(Policy, manifest["policy"]), tuple(manifest["notes"]))
 
 
 def _read_tensors(folder: Path, entry: dict[str, str]) -> dict[str, torch.Tensor]:

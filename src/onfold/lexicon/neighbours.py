@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -24,11 +24,21 @@ _MAX_HOPS = 4
 class Neighbours(ABC):
     def __init__(self, words: Iterable[str]) -> None:
         self.words = list(words)
-        self.widened = lru_cache(maxsize=1 << 17)(self._widen)
+
+    @cached_property
+    def widened(self) -> Callable[[str], list[str]]:
+        return lru_cache(maxsize=1 << 17)(self._widen)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A cache cannot be pickled."""
+        return {name: value for name, value in vars(self).items() if name != "widened"}
 
     @abstractmethod
     def nearest(self, word: str) -> list[str]:
         """The few closest words, closest first."""
+
+    def table(self) -> dict[str, list[str]]:
+        return {word: self.nearest(word) for word in self.words}
 
     @abstractmethod
     def _widen(self, word: str) -> list[str]:

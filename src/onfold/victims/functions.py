@@ -1,5 +1,6 @@
 """Any function from texts to scores, attacked as a black box."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,6 +51,16 @@ class FunctionVictim(Victim):
 
     def identity(self) -> str:
         return self._identity
+
+    def portable(self) -> Callable[[str], Victim]:
+        alone, make_undefended = copy.copy(self), self.undefended and self.undefended.portable()
+        alone.undefended = None
+
+        def make(device: str) -> Victim:
+            alone.undefended = make_undefended(device) if make_undefended else None
+            return alone
+
+        return make
 
     def _observe(self, texts: Sequence[Text], view: str, fresh: bool) -> Observation:
         scores = self._scores(list(texts))

@@ -1,9 +1,10 @@
 """A guard as an attacker who knows everything about it sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from onfold.attacks.space import Space
 from onfold.attacks.victim import DIRECT, EVASIVE, Observation, Question, Victim
 from onfold.core.texts import Text
 from onfold.guard import storage
@@ -14,13 +15,20 @@ from onfold.victims.slopes import SwapEstimator
 # A word-level model's own scores; the adapted encoder's; and their sum without the bound, which hides the
 # encoder's slope both where it is spared and where it is sure.
 WORDS, ENCODER, JOINT = "word-model", "encoder", "joint"
+# The retrained encoder's scores without the vote, which is noisy and flat.
+UNSMOOTHED = "unsmoothed"
 # A logit margin at which an encoder's probabilities have all but saturated.
 _SURE_MARGIN = 4
 
 
 class GuardVictim(Victim):
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard.remembering()
+    """On a GPU, searches run in half precision if that answers the `probes` alike. Successes are confirmed in full."""
+
+    def __init__(self, guard: Guard, probes: Sequence[Text] = (), undefended: Victim | None = None) -> None:
+        guard = guard.remembering()
+        self._guard = guard.in_half_precision(probes)
+        self._probes = probes
+        self._given_undefended = undefended
         self._fresh = guard.forgetting()
         self._estimator = SwapEstimator(guard)
         self._encoder_weight = float(guard.word_model.bound) / _SURE_MARGIN if guard.word_model else 1.0
@@ -29,15 +37,33 @@ class GuardVictim(Victim):
         self.has_detector = guard.stages.policy.detector is not None
         self.certificate = guard.certificate
         self.departures = tuple(note for stage in guard.stages.defenses.values() for note in stage.departures)
-        self.undefended = GuardVictim(Guard(self._guard.backbone)) if guard.stages.defenses else None
+        self.undefended = undefended or (GuardVictim(Guard(guard.backbone), probes) if guard.stages.defenses else None)
         if guard.word_model:
             self.stage_views = (WORDS, JOINT) if guard.encoder is guard.backbone else (WORDS, ENCODER, JOINT)
+        if guard.voter:
+            self.stage_views += (UNSMOOTHED,)
 
     def identity(self) -> str:
         return storage.identity(self._guard.backbone, self._guard.stages)
 
+    def portable(self) -> Callable[[str], Victim]:
+        files, probes = storage.pack(self._guard.backbone, self._guard.stages), self._probes
+        make_undefended = self._given_undefended and self._given_undefended.portable()
+        return lambda device: GuardVictim(
+            Guard(*storage.unpack(files, device)), probes, make_undefended(device) if make_undefended else None
+        )
+
     def certifies(self, text: Text) -> bool:
         return self._guard.certifies(text)
+
+    def withstands(self, space: Space) -> bool:
+        certifier = self._guard.certifier
+        if not certifier or space.recipe.family != "words" or not set(space.sites) <= set(space.words):
+            return False
+        swaps: dict[str, tuple[str, ...]] = {}
+        for number, site in enumerate(space.sites):
+            swaps[site.text] = tuple(dict.fromkeys([*swaps.get(site.text, ()), *space.options(number)]))
+        return certifier.withstands(space.text, swaps, space.max_edits)
 
     def certificate_covers(self, text: Text, edits: Sequence[Span]) -> bool:
         certifier = self._guard.certifier
@@ -49,6 +75,8 @@ class GuardVictim(Victim):
         steering = seen.encoder_logits if view == ENCODER else seen.logits
         if seen.word_logits is not None and view in (WORDS, JOINT):
             steering = seen.word_logits + (self._encoder_weight * seen.encoder_logits if view == JOINT else 0)
+        if view == UNSMOOTHED:
+            steering = guard.encoder.encode(seen.cleaned).logits.cpu().numpy()
         policy = guard.stages.policy
         excess = np.nan_to_num((seen.suspicion - policy.threshold) / policy.spread, nan=-np.inf)
         # A flag from a rewriter has no score to descend, so it is a fixed cost.
@@ -59,7 +87,7 @@ class GuardVictim(Victim):
         has_words = self._guard.word_model is not None
         if not questions or not self._guard.encoder.tokenize.has_spans:
             return [None] * len(questions)
-        if not has_words or view == ENCODER:
+        if not has_words or view in (ENCODER, UNSMOOTHED):
             return self._estimator.on_encoder(questions)
         estimates = list(map(self._estimator.on_words, questions))
         rows = [] if view == WORDS else list(range(len(questions)))

@@ -1,0 +1,86 @@
+"""What `--defense auto` keeps, and why."""
+
+import numpy as np
+import pytest
+import toy
+from scipy.special import softmax
+
+import onfold
+from onfold.defenses import student
+from onfold.fitting import auto
+from onfold.fitting.bound import calibrating_scale
+
+QUICK = toy.QUICK["adapters"] | toy.QUICK["token-probe"] | {"steps": 60, "word_rate": 0.2, "batch_words": 2000}
+ROWS, VALIDATION = toy.rows(2500), toy.rows(60, seed=8)
+
+
+@pytest.fixture(scope="module")
+def fit(plain, base_folder):
+    def fit(data=ROWS, **options):
+        options = {"validation": VALIDATION, "settings": QUICK, "detector": None} | options
+        return onfold.fit(plain, data, masked_lm=options.pop("masked_lm", base_folder), **options)
+
+    return fit
+
+
+def note_on(guard, stage):
+    return next(note for note in guard.notes if f" {stage}:" in note)
+
+
+def test_with_enough_data_it_keeps_every_stage_and_certifies(fit):
+    guard = fit()
+    assert list(guard.stages.defenses) == [*auto.STAGES, auto.DETECTOR]
+    assert all(note_on(guard, stage).startswith("Kept") for stage in guard.stages.defenses)
+    found = guard.inspect([row["text"] for row in VALIDATION])
+    assert [answer.label for answer in found] == [row["label"] for row in VALIDATION]
+    assert any(answer.certified for answer in found)
+
+
+def test_with_little_data_it_keeps_to_the_safe_stages(fit):
+    guard = fit(toy.rows(100))
+    assert list(guard.stages.defenses) == ["repair", "windows"]
+    assert "needs 1,000 texts" in note_on(guard, "word-model")
+
+
+def test_with_little_time_it_keeps_to_the_quick_stages(fit):
+    guard = fit(time_budget=1e-3)
+    assert list(guard.stages.defenses) == ["repair", "windows"]
+    assert "--time-budget" in note_on(guard, "adapters")
+
+
+def test_adapters_stop_early_when_time_runs_out(plain, monkeypatch):
+    monkeypatch.setattr(student.Material, "seconds_left", 0)
+    guard = onfold.fit(plain, ROWS, defense="adapters", settings={"adapter_rank": 2, "adapter_tokens": 50_000})
+    assert 0 < guard.stages.defenses["adapters"].settings.adapter_tokens < 10_000
+
+
+def test_it_leaves_out_a_stage_that_costs_accuracy(fit):
+    misspelt = [f"the film was {word[:2]}{word[3:]}" for word in toy.PRAISE + toy.BLAME] * 3
+    assert note_on(fit(toy.texts(100), validation=misspelt), "repair").startswith("Left out")
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"protect": "negative"}, "padding would hide negative"),
+        ({"masked_lm": "./nowhere"}, "no model folder"),
+        ({"data": [f"qzx{number} wvk{number % 7}" for number in range(1200)]}, "known synonyms"),
+    ],
+)
+def test_the_word_model_is_left_out_where_it_is_not_safe(fit, options, reason):
+    guard = fit(detector="mahalanobis", settings=toy.QUICK["adapters"], **options)
+    assert guard.word_model is None
+    assert reason in note_on(guard, "word-model")
+
+
+def test_a_word_model_that_a_masked_lm_breaks_more_easily_is_left_out(fit, monkeypatch):
+    monkeypatch.setattr(auto, "resisting", lambda guard, data, *_: data.take([]) if guard.word_model else data)
+    guard = fit([row["text"] for row in ROWS], detector="mahalanobis", settings=toy.QUICK["adapters"] | {"steps": 5})
+    assert guard.word_model is None
+    assert "60 resist a masked LM without it, and it loses 60" in note_on(guard, "word-model")
+
+
+def test_calibration_finds_the_scale_that_the_labels_were_drawn_at():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(5000, 3))
+    assert calibrating_scale(logits, rng.multinomial(1, softmax(2.5 * logits, 1))) == pytest.approx(2.5, rel=0.1)

@@ -1,0 +1,87 @@
+"""A real Ray cluster on the loopback address."""
+
+import json
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import toy
+
+import onfold
+from onfold.attacks.space import ATTACKS
+from onfold.runners import cluster
+
+ROWS = toy.rows(50, seed=6)
+ray = cluster.ray
+
+
+@pytest.fixture(scope="module", autouse=True)
+def local_cluster():
+    with cluster._connected(None):
+        yield
+
+
+def exact_parts(audit):
+    return [replace(record, confidence=None, suspicion=None) for record in audit.records]
+
+
+def test_it_keeps_to_this_machine_and_reports_no_usage():
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+    assert ray.get(ray.remote(lambda: os.environ["RAY_USAGE_STATS_ENABLED"]).remote()) == "0"
+
+
+def test_workers_give_the_records_of_a_local_run(guard, tmp_path, monkeypatch):
+    (tmp_path / "table.json").write_text(json.dumps({"good": ["dull"], "lovely": ["ugly"]}))
+    # As if a plugin file had registered it.
+    monkeypatch.setitem(ATTACKS._entries, "mine", replace(ATTACKS["fast-neighbours"], constraints=()))
+    options = {"attack": ["fast", "mine"], "lexicon": tmp_path / "table.json"}
+    local, shared = onfold.audit(guard, ROWS, **options), onfold.audit(guard, ROWS, workers=2, **options)
+    assert exact_parts(shared) == exact_parts(local)
+    assert [r.confidence for r in shared.records] == pytest.approx([r.confidence for r in local.records], abs=1e-3)
+    assert any(record.attack == "mine" and record.outcome == "broken" for record in shared.records)
+
+
+def test_nothing_is_lost_or_doubled_when_a_worker_is_killed(tmp_path):
+    driver, praise, calls = os.getpid(), toy.PRAISE, []
+
+    def classify(texts):
+        calls.append(None)
+        if os.getpid() != driver and len(calls) > 60 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.array([[0.5, sum(word in praise for word in text.split())] for text in texts])
+
+    options = {"attack": "pwws", "label_names": ["negative", "positive"]}
+    shared = onfold.audit(classify, ROWS, out=tmp_path / "audit", workers=2, **options)
+    assert (tmp_path / "killed").exists()
+    assert (
+        shared.records
+        == onfold.audit(classify, ROWS, **options).records
+        == onfold.load_audit(tmp_path / "audit").records
+    )
+
+
+def test_workers_give_the_table_of_a_local_run_and_pass_on_its_errors(model_folder, tmp_path):
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
+    grid = {
+        "models": {"toy": {"classifier": str(model_folder)}},
+        "data": {"toy": {"train": "rows.jsonl", "test": "rows.jsonl"}},
+        "defenses": {"none": {}, "knn": {}},
+        "attacks": {"fast": {"attack": "fast", "rows": 5}},
+    }
+    shared = onfold.experiment(grid, out=tmp_path / "shared", data=tmp_path, workers=2)
+    assert shared == onfold.experiment(grid, out=tmp_path / "local", data=tmp_path)
+    with pytest.raises(onfold.OnfoldError, match=r"^Layer 9 does not exist"):
+        grid["defenses"] = {"tmd": {"settings": {"layer": 9}}}
+        onfold.experiment(grid, out=tmp_path / "shared", data=tmp_path, workers=2)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "device", "expected"), [(None, "auto", (3, 1, 1)), (8, "auto", (3, 1, 1)), (3, "cpu", (3, 4, 0))]
+)
+def test_a_worker_gets_a_gpu_where_there_is_one(monkeypatch, wanted, device, expected):
+    nodes = [{"Alive": True, "Resources": {"CPU": 4, "GPU": 1}}, {"Alive": True, "Resources": {"CPU": 8, "GPU": 2}}]
+    monkeypatch.setattr(ray, "nodes", lambda: nodes)
+    assert cluster._share_out(wanted, 10, device) == expected
