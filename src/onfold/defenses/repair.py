@@ -22,7 +22,9 @@ _SPACED = regex.compile(
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--\p{Latin}]", regex.V1)
 # Letters of this kind never stand among ASCII ones in honest text. Greek does, in science.
 _FOREIGN_TO_ASCII = regex.compile(r"[[\p{L}--[\p{Latin}\p{Greek}\p{Lm}µ]]Ａ-Ｚａ-ｚ]", regex.V1)
-_QUANTITY = regex.compile(r"(?i)\$?\d+(?:s|st|nd|rd|th|[ap]m|p|k|m|bn?|[kmg]b|g|d|x|ft|in|lbs?|oz|yo|hrs?)?")
+_QUANTITY = regex.compile(
+    r"(?i)\$?\d+(?:s|(?<=1)st|(?<=2)nd|(?<=3)rd|th|[ap]m|p|k|m|bn?|[kmg]b|g|d|x|ft|in|lbs?|oz|yo|hrs?)?"
+)
 _HAS_LEET = regex.compile(r"[\d@$!]")
 _SPELLABLE = regex.compile(r"[A-Za-z]+(?:-[A-Za-z]+)*")
 
@@ -121,4 +123,6 @@ class Repair(Rewriter):
             return unit, ""
         folded = "".join(c if c.isascii() else letter_readings(c)[0] for c in unit)
         certain = (mixed or styled) and folded.isascii() and _FOREIGN_TO_ASCII.search(unit)
+        if certain and (speller.knows(folded) or _QUANTITY.fullmatch(folded)):
+            return folded, "look-alike characters"
         return speller.unmask(unit) or (folded if certain else unit), "look-alike characters"

@@ -26,6 +26,8 @@ _SOLID = -12.5
 _KNOWN_TYPO, _UNKNOWN = -7.5, -24.0
 # A slip that could have been any of 26 letters is that much less likely to be this one.
 _ANY_LETTER = -math.log(26)
+# People often write a double letter once, and stretch one that is double already.
+_UNDOUBLED, _STRETCHED_DOUBLE = 3.0, 4.5
 _MAX_READINGS = 64
 _SHORT = 4
 _STRAY_CAPITAL = regex.compile(r"^\p{L}\p{Ll}*+(\p{Lu})\p{Ll}*+$")
@@ -90,6 +92,8 @@ class Speller:
 
     def segment(self, letters: str) -> list[str] | None:
         """The likeliest known words that the letters run together, if any."""
+        if len(letters) > _SHORT and self.knows(letters):
+            return [letters]
         best: list[tuple[float, int]] = [(0.0, 0)]
         for end in range(1, len(letters) + 1):
             starts = range(max(0, end - MAX_WORD), end)
@@ -111,6 +115,8 @@ def letter_readings(character: str) -> list[str]:
     """What a character may stand for, likeliest first."""
     plain = unicodedata.normalize("NFKC", character)
     styled = [plain] if plain != character and plain.isascii() and plain.isalnum() else []
+    if unicodedata.east_asian_width(character) == "F" and styled:
+        return styled
     return list(dict.fromkeys([*styled, *readings().get(character, "")])) or [character]
 
 
@@ -120,13 +126,13 @@ def _slips(word: str, stray: int) -> Iterator[tuple[str, float]]:
         head, tail = word[:at], word[at:]
         here = 3.0 if at == stray else 0.0
         for letter in string.ascii_lowercase + "-":
-            yield head + letter + tail, 0.0
+            yield head + letter + tail, _UNDOUBLED if letter == head[-1:] else 0.0
             if tail:
                 yield head + letter + tail[1:], _ANY_LETTER + 2 * here
         if tail:
             yield head + tail[1:], 0.0 if tail[0] == head[-1:] else _ANY_LETTER + 2 * here
         if len(tail) > 1:
             yield head + tail[1] + tail[0] + tail[2:], 0.0
-    runs = [(letter, letter * 2) if len(list(run)) > 1 else (letter,) for letter, run in groupby(word)]
-    for letters in islice(product(*runs), _MAX_READINGS):
-        yield "".join(letters), 1.0
+    runs = ["".join(run) for _, run in groupby(word)]
+    for letters in islice(product(*(dict.fromkeys([run[0], run[:2]]) for run in runs)), _MAX_READINGS):
+        yield "".join(letters), _STRETCHED_DOUBLE if len(runs[-1]) > len(letters[-1]) > 1 else 1.0
