@@ -83,4 +83,5 @@ def test_a_word_model_that_a_masked_lm_breaks_more_easily_is_left_out(fit, monke
 def test_calibration_finds_the_scale_that_the_labels_were_drawn_at():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(5000, 3))
-    assert calibrating_scale(logits, rng.multinomial(1, softmax(2.5 * logits, 1))) == pytest.approx(2.5, rel=0.1)
+    truth = rng.multinomial(1, softmax(2.5 * logits, 1)).astype(np.int8)
+    assert calibrating_scale(logits, truth) == pytest.approx(2.5, rel=0.1)

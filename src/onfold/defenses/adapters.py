@@ -21,6 +21,7 @@ from onfold.lexicon.words import STOP_WORDS, Span, apply_edits, change_limit, fi
 
 _BATCH = 32
 _MAX_EPOCHS = 6
+_WORDS_A_TOKEN = 0.8
 _OPTIONS_DRAWN = 64
 # Some swaps help the label, so that an odd word says nothing about it.
 _FRIENDLY_SHARE = 0.25
@@ -53,7 +54,7 @@ class Adapters(Adapter):
 
         if not material.backbone.tokenize.has_spans:
             raise ModelError("adapters need a tokenizer that reports offsets. Leave them out of --defense.")
-        student = Student(material.within(settings.adapter_tokens))
+        student = Student(material.within(settings.adapter_tokens * _WORDS_A_TOKEN))
         model, maps = student.model, _linear_maps(student.model)
         transposed = not isinstance(next(iter(maps.values())), nn.Linear)
         rank = settings.adapter_rank

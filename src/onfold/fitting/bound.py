@@ -24,5 +24,5 @@ def least_bound(
 
 def calibrating_scale(logits: np.ndarray, truth: np.ndarray) -> float:
     """The factor that makes the scores probabilities again. Labels are smoothed, or a perfect fit would have none."""
-    targets = (truth * len(truth) + 1) / (len(truth) + truth.shape[1])
+    targets = (truth * float(len(truth)) + 1) / (len(truth) + truth.shape[1])
     return float(minimize_scalar(lambda x: -(targets * log_softmax(x * logits, -1)).sum(), bounds=(0.05, 20)).x)
