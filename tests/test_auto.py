@@ -74,10 +74,13 @@ def test_the_word_model_is_left_out_where_it_is_not_safe(fit, options, reason):
 
 
 def test_a_word_model_that_a_masked_lm_breaks_more_easily_is_left_out(fit, monkeypatch):
-    monkeypatch.setattr(auto, "resisting", lambda guard, data, *_: data.take([]) if guard.word_model else data)
+    def attack(self, guard, rows):
+        return ([] if guard.word_model else list(rows)), {}
+
+    monkeypatch.setattr(auto.MaskedLmTrial, "_attack", attack)
     guard = fit([row["text"] for row in ROWS], detector="mahalanobis", settings=toy.QUICK["adapters"] | {"steps": 5})
     assert guard.word_model is None
-    assert "60 resist a masked LM without it, and it loses 60" in note_on(guard, "word-model")
+    assert "60 of 60 held-out texts resist a masked LM, and the guard loses 60" in note_on(guard, "word-model")
 
 
 def test_calibration_finds_the_scale_that_the_labels_were_drawn_at():

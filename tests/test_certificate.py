@@ -87,3 +87,18 @@ def test_sparing_the_encoder_changes_no_label(certified):
     assert (
         certified.word_model.combine(seen.word_logits, seen.encoder_logits).argmax(1) == seen.logits.argmax(1)
     ).all()
+
+
+def test_a_proof_spares_searches_and_changes_no_figure(certified, helpers, monkeypatch):
+    certified.word_model.bound.fill_(0.3)
+    spared = onfold.audit(certified, toy.rows(16, seed=5), family="words", **helpers)
+    monkeypatch.setattr("onfold.victims.guards.GuardVictim.withstands", lambda self, space: False)
+    full = onfold.audit(certified, toy.rows(16, seed=5), family="words", **helpers)
+    assert sum(record.queries for record in spared.records) < sum(record.queries for record in full.records)
+    assert [r for r in spared.records if r.outcome == "broken"] == [r for r in full.records if r.outcome == "broken"]
+
+
+def test_a_score_never_falls_as_the_words_grow_surer(certified):
+    model, margins = certified.word_model.with_bound(1.0), np.linspace(-3, 3, 61)
+    words, encoder = np.column_stack([margins, 0 * margins]), np.tile([2.0, 0.0], (61, 1))
+    assert (np.diff(-np.diff(model.combine(words, encoder))[:, 0]) > 0).all()

@@ -53,7 +53,7 @@ class Victim(ABC):
     undefended: "Victim | None" = None
     is_random: bool = False
     has_detector: bool = False
-    # Views of single stages, beyond the three above. The last one masks the least.
+    # Views of single stages, beyond the three above. The first masks the least, so every search follows it.
     stage_views: tuple[str, ...] = ()
     departures: tuple[str, ...] = ()
     # What cannot change a certified answer, if the victim certifies any.

@@ -81,12 +81,11 @@ class _Side:
             if attack != measured:
                 self._search(cascade, attack, DIRECT)
             everywhere = attack == first or ATTACKS[attack].search is gradient_ranked
+            for view in self._victim.stage_views[: None if everywhere else 1] if thorough else ():
+                self._search(cascade, attack, view)
             if plain:
                 # A slow search that never flipped the undefended model has nothing to carry on from.
                 self._search(cascade, attack, GUIDED, None if everywhere else plain.broken_by(cascade, attack))
-            views = self._victim.stage_views if everywhere else self._victim.stage_views[-1:]
-            for view in views if thorough else ():
-                self._search(cascade, attack, view)
         if thorough and self._victim.has_detector:
             self._search(cascade, first, EVASIVE)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Any, TypeVar
 
-from onfold.attacks.victim import DIRECT, EVASIVE, GUIDED
-from onfold.auditing.records import CLEAN, RESISTED, TARGET, TRANSFER, UNDEFENDED, Record
+from onfold.attacks.victim import DIRECT, EVASIVE
+from onfold.auditing.records import CLEAN, RESISTED, TARGET, UNDEFENDED, Record
 from onfold.auditing.statistics import FALSE_FLAG_RATE, interval, paired_gain, separation
 
 K = TypeVar("K")
@@ -145,10 +145,10 @@ def _warnings(target: _Tally, run: dict[str, Any]) -> list[str]:
         warnings.append(f"The scores are flat, so a direct search is blind.{advice}")
     for name, records in target.families.items():
         first = [r for r in records if r.outcome == "broken" and records[0].attack in (r.attack, r.source)]
-        indirect = [record for record in first if record.mode in (TRANSFER, GUIDED)]
+        indirect = [record for record in first if record.mode not in (DIRECT, EVASIVE)]
         if records[0].mode == DIRECT and len(indirect) > max(1, len(first) / 10):
             warnings.append(
-                f"The scores look masked: under {name}, transfer and guided search broke {len(indirect)} texts that "
+                f"The scores look masked: under {name}, transfer and other steering broke {len(indirect)} texts that "
                 "direct search had missed. Trust only the worst case."
             )
         tested = len(_rows(records, *_RAN))

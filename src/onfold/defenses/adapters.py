@@ -19,7 +19,7 @@ from onfold.defenses.student import Student
 from onfold.lexicon.meaning import meaning_change
 from onfold.lexicon.words import STOP_WORDS, Span, apply_edits, change_limit, find_words, match_case, shifted
 
-_BATCH = 32
+_BATCH_TEXTS, _BATCH_TOKENS = 32, 1800
 _MAX_EPOCHS = 6
 _WORDS_A_TOKEN = 0.8
 _OPTIONS_DRAWN = 64
@@ -62,7 +62,8 @@ class Adapters(Adapter):
         peft.inject_adapter_in_model(config, model).eval()
         length = sum(len(text.ids) for text in student.tokens)
         epochs = min(_MAX_EPOCHS, settings.adapter_tokens / length)
-        done = student.train(_Lesson(student, settings), epochs, settings.adapter_rate, _BATCH)
+        size = min(_BATCH_TEXTS, math.ceil(_BATCH_TOKENS * len(student.tokens) / length))
+        done = student.train(_Lesson(student, settings), epochs, settings.adapter_rate, size)
         settings = settings if done == 1 else replace(settings, adapter_tokens=math.ceil(done * epochs * length))
         adapters = cls(settings, {str(number): list(layer.weight.shape) for number, layer in enumerate(maps.values())})
         for number, name in enumerate(maps):

@@ -13,11 +13,11 @@ from onfold.core.texts import fields
 from onfold.data.labels import Labelled
 from onfold.defenses.adapters import Adapters
 from onfold.defenses.word_model import WordModel
-from onfold.fitting.trial import resisting
+from onfold.fitting.trial import MaskedLmTrial
 from onfold.fitting.workbench import Workbench
 from onfold.lexicon.words import STOP_WORDS, find_words
 
-STAGES = ("repair", "windows", "adapters", "word-model")
+STAGES = ("repair", "windows", "word-model", "adapters")
 DETECTOR = "token-probe"
 
 _LEARNING_TEXTS = 1000
@@ -26,8 +26,7 @@ _KNOWN_SHARE = 0.4
 # On a small sample one or two changed answers are chance, yet already more than half a point.
 _CHANCE_ROWS = 2
 _STRENGTHS = (1, 0.8, 0.6, 0.4)
-_TRIAL_ROWS, _TRIAL_WORDS, _FIRST_TRIAL_ROWS = 200, 8000, 60
-_TRIAL_LOSS = 0.02
+_TRIAL_ROWS, _TRIAL_WORDS = 200, 8000
 _CAUTIONS = (1, 1.2, 1.45, 1.75, 2.1, 2.6, 3.2)
 
 
@@ -42,6 +41,7 @@ class Chooser:
         self._original = start.original
         self._settings = start.settings
         self._deadline = started + 60 * start.settings.time_budget
+        self._trial: MaskedLmTrial | None = None
 
     def consider(self, bench: Workbench, name: str, settings: Any) -> Workbench:
         """The workbench with the stage or without it, and a note that says why."""
@@ -59,60 +59,62 @@ class Chooser:
         self._need_accuracy(bench, trial)
         return trial, _effect(bench, trial)
 
-    def _adapters(self, bench: Workbench, name: str, settings: Any) -> tuple[Workbench, str]:
-        self._need_data(bench, words=200_000, passes=3)
-        self._need_synonyms(bench)
-        bench = self._with_truth(bench)
-        adapters = cast(Adapters, bench.fitted(name, settings, 0.55 * self._seconds_left))
-        for strength in _STRENGTHS:
-            trial = bench.with_stage(name, adapters.weakened(strength))
-            if self._is_accurate(bench, trial) or self._seconds_left < 0:
-                break
-        self._need_accuracy(bench, trial)
-        cut = f"time allowed {adapters.settings.adapter_tokens:,} tokens; " * (adapters.settings != settings)
-        return trial, f"{cut}{_effect(bench, trial)} at {strength:.0%} of their strength"
-
     def _word_model(self, bench: Workbench, name: str, settings: Any) -> tuple[Workbench, str]:
         if self._settings.protect is not None:
             raise _LeftOut(f"it reads a text whole, so padding would hide {self._settings.protect}")
         if obstacle := WordModel.obstacle(bench.material):
             raise _LeftOut(obstacle)
-        self._need_data(bench, words=400_000, passes=1)
+        self._need_data(bench, words=300_000, passes=0)
         self._need_synonyms(bench)
         bench = self._with_truth(bench)
-        tools = Tools(masked_lm_source=self._settings.masked_lm, device=str(bench.material.backbone.device))
-        tried, held = self._try_masked_lm(bench, tools)
-        may_lose = max(1, int(_TRIAL_LOSS * tried))
+        self._trial = attack = self._start_trial(bench)
         # Where the encoder falls to a masked LM anyway, learning to resist one would only cost accuracy.
-        settings = settings if len(held.texts) > may_lose else replace(settings, masked_weight=0.0)
-        model = cast(WordModel, bench.fitted(name, settings, 0.3 * self._seconds_left))
-        for caution in _CAUTIONS:
-            trial = bench.with_word_model(name, model, caution)
-            lost = len(held.texts) - len(resisting(trial.guard, held, tools, self._settings.seed).texts)
-            reason = f"of {tried} held-out texts, {len(held.texts)} resist a masked LM without it, and it loses {lost}"
-            if lost <= may_lose:
+        settings = settings if len(attack.resisting) > attack.tolerated else replace(settings, masked_weight=0.0)
+        trial, reason = self._bounded(bench.with_stage(name, bench.fitted(name, settings, 0.15 * self._seconds_left)))
+        self._need_accuracy(bench, trial)
+        return trial, f"{_effect(bench, trial)}{reason}"
+
+    def _adapters(self, bench: Workbench, name: str, settings: Any) -> tuple[Workbench, str]:
+        self._need_data(bench, words=200_000, passes=3)
+        self._need_synonyms(bench)
+        bench = self._with_truth(bench)
+        adapters = cast(Adapters, bench.fitted(name, settings, 0.65 * self._seconds_left))
+        cut = f"time allowed {adapters.settings.adapter_tokens:,} tokens; " * (adapters.settings != settings)
+        for strength in _STRENGTHS:
+            try:
+                trial, reason = self._bounded(bench.with_stage(name, adapters.weakened(strength)))
                 self._need_accuracy(bench, trial)
-                return trial, f"{_effect(bench, trial)}; {reason}" + f" at {caution} times its least bound" * (
-                    caution > 1
-                )
-        raise _LeftOut(reason)
+                break
+            except _LeftOut:
+                if strength == _STRENGTHS[-1] or self._seconds_left < 0:
+                    raise
+        return trial, f"{cut}{_effect(bench, trial)} at {strength:.0%} of their strength{reason}"
 
     def _detector(self, bench: Workbench, name: str, settings: Any) -> tuple[Workbench, str]:
         self._need_data(bench, words=2 * settings.probe_tokens, passes=1)
         stage = self._with_truth(bench).fitted(name, settings, 0.4 * self._seconds_left)
         return bench.with_stage(name, stage), "it flags texts and changes no answer"
 
-    def _try_masked_lm(self, bench: Workbench, tools: Tools) -> tuple[int, Labelled]:
-        """How many held-out rows were attacked, and those that resisted."""
-        data = replace(self._original.held_out, truth=bench.truth)
+    def _start_trial(self, bench: Workbench) -> MaskedLmTrial:
+        data, seed = replace(self._original.held_out, truth=bench.truth), self._settings.seed
         count = min(_TRIAL_ROWS, max(20, _TRIAL_WORDS * len(data.texts) // self._held_out_words))
-        order = np.random.default_rng(self._settings.seed).permutation(len(data.texts))[:count]
-        # A first look is enough where nothing resists. The second reuses its embeddings.
-        for rows in (order[:_FIRST_TRIAL_ROWS], order):
-            held = resisting(bench.guard, data.take(rows), tools, self._settings.seed)
-            if not held.texts or len(rows) == len(order):
-                break
-        return len(rows), held
+        tools = Tools(masked_lm_source=self._settings.masked_lm, device=str(bench.material.backbone.device))
+        rows = np.random.default_rng(seed).permutation(len(data.texts))[:count]
+        return MaskedLmTrial(bench.guard, data.take(rows), tools, seed)
+
+    def _bounded(self, bench: Workbench) -> tuple[Workbench, str]:
+        """Raise the word-level model's bound until a masked LM gains little by it."""
+        attack = self._trial
+        if bench.guard.word_model is None or attack is None:
+            return bench.with_bound(), ""
+        for caution in _CAUTIONS:
+            trial = bench.with_bound(caution)
+            lost = attack.losses(trial.guard)
+            resisting = f"{len(attack.resisting)} of {attack.tried} held-out texts resist a masked LM"
+            reason = f"{resisting}, and the guard loses {lost} of those"
+            if lost <= attack.tolerated:
+                return trial, f"; {reason}" + f", at {caution} times the least bound" * (caution > 1)
+        raise _LeftOut(reason)
 
     def _with_truth(self, bench: Workbench) -> Workbench:
         """Texts without labels get the model's answers, as many as there is time for."""

@@ -10,16 +10,17 @@ from scipy.special import log_softmax
 from onfold.defenses.word_model import WordModel
 
 _BOUNDS = np.geomspace(0.05, 50, 160)
+_NEARLY = 0.1
 
 
 def least_bound(
     model: WordModel, words: np.ndarray, encoder: np.ndarray, drop_of: Callable[[np.ndarray], float], allowed: float
 ) -> float:
-    """The least bound at which held-out accuracy drops by no more than `allowed`, or than with the encoder alone."""
+    """The least bound at which held-out accuracy drops by at most `allowed` points, or else by nearly the least."""
     drops = np.array([drop_of(model.with_bound(bound).combine(words, encoder)) for bound in _BOUNDS])
     # Averaged over nearby bounds, since one alone can pass by luck.
     steady = uniform_filter1d(drops, 11, mode="nearest")
-    return float(_BOUNDS[np.argmax(steady <= max(allowed, steady[-1]) + 1e-9)])
+    return float(_BOUNDS[np.argmax(steady <= max(allowed, steady.min() + _NEARLY))])
 
 
 def calibrating_scale(logits: np.ndarray, truth: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from onfold.backbones.backbone import Backbone
 from onfold.core.errors import DataError
 from onfold.core.settings import FitSettings
 from onfold.data.labels import Labelled, check_label_order
-from onfold.defenses.base import Detector, Material
+from onfold.defenses.base import Adapter, Detector, Material
 from onfold.defenses.word_model import WordModel
 from onfold.fitting.auto import Chooser
 from onfold.fitting.pairs import make_pairs
@@ -52,7 +52,8 @@ def fit_guard(material: Material, plan: Plan, settings: FitSettings, started: fl
             bench = chooser.consider(bench, name, stage_settings)
             continue
         stage = bench.fitted(name, stage_settings)
-        bench = bench.with_word_model(name, stage) if isinstance(stage, WordModel) else bench.with_stage(name, stage)
+        bench = bench.with_stage(name, stage)
+        bench = bench.with_bound() if isinstance(stage, WordModel | Adapter) else bench
         bench = bench.noting(f"Fitted {name} on {len(material.texts):,} texts.")
     fitted = [name for name in plan.optional if bench.guard.stages.named(name, Detector)]
     return bench.with_policy(replace(plan.policy, detector=fitted[0]) if fitted else plan.policy).finish()

@@ -11,7 +11,7 @@ from onfold.fitting import auto
 from onfold.guard.stages import Policy
 
 AUTO = "auto"
-_ORDER = ("repair", "windows", "word-projection", "adapters", "word-model")
+_ORDER = ("repair", "windows", "word-projection", "word-model", "adapters")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _depth(name: str) -> int:
     kind = DEFENSES[name]
     if name in _ORDER:
         return _ORDER.index(name)
-    return 2 if issubclass(kind, Rewriter) else 3 if issubclass(kind, Adapter) else 5
+    return 2 if issubclass(kind, Rewriter) else 4 if issubclass(kind, Adapter) else 5
 
 
 def _policy(names: list[str], settings: FitSettings) -> Policy:

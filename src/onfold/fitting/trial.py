@@ -1,6 +1,9 @@
 """A short attack on held-out rows, with the candidates that a word-level model is weakest against."""
 
+from functools import cached_property
 from itertools import compress
+
+import numpy as np
 
 from onfold.attacks.goals import AnyWrongLabel
 from onfold.attacks.gradient_search import gradient_ranked
@@ -9,20 +12,53 @@ from onfold.attacks.scheduler import Attempt, Scheduler
 from onfold.attacks.space import Limits, Recipe, Space
 from onfold.attacks.tools import Tools
 from onfold.attacks.victim import DIRECT
+from onfold.core.texts import Text
 from onfold.data.labels import Labelled
 from onfold.guard.guard import Guard
 from onfold.victims.guards import GuardVictim
 
 _RECIPE = Recipe("masked-lm", (unmasked_predictions,), gradient_ranked)
+_FIRST_ROWS = 60
+_TOLERATED_SHARE = 0.02
 
 
-def resisting(guard: Guard, data: Labelled, tools: Tools, seed: int) -> Labelled:
-    """The rows that the guard still gets right under a masked LM's swaps."""
-    victim, task = GuardVictim(guard), guard.task
-    rows = list(compress(range(len(data.texts)), task.correct(guard.logits(data.texts), data.truth)))
-    spaces = {row: Space(data.texts[row], 1, _RECIPE, Limits(), tools, seed) for row in rows}
-    for view in (DIRECT, *victim.stage_views):
-        attempts = [Attempt(spaces[row], AnyWrongLabel(task, data.truth[row])) for row in rows]
-        Scheduler(victim, view).run(attempts)
-        rows = [row for row, attempt in zip(rows, attempts, strict=True) if attempt.outcome != "broken"]
-    return data.take(rows)
+class MaskedLmTrial:
+    """Whether a guard loses rows on which a `baseline` resists. Rows that it gains are not counted in its favour."""
+
+    def __init__(self, baseline: Guard, data: Labelled, tools: Tools, seed: int) -> None:
+        self._baseline = baseline
+        self._data = data
+        self._spaces = [Space(text, 1, _RECIPE, Limits(), tools, seed) for text in data.texts]
+        self.tried = min(_FIRST_ROWS, len(data.texts))
+        self.resisting = self._attack(baseline, range(self.tried))[0]
+        # A first look is enough where nothing resists.
+        if self.resisting:
+            self.resisting += self._attack(baseline, range(self.tried, len(data.texts)))[0]
+            self.tried = len(data.texts)
+
+    @cached_property
+    def tolerated(self) -> int:
+        return max(1, int(_TOLERATED_SHARE * self.tried))
+
+    def losses(self, guard: Guard) -> int:
+        held, attacks = self._attack(guard, self.resisting)
+        # An attack that fools the baseline too shows only that the search against it fell short.
+        shared = len(attacks) - len(self._answered_rightly(self._baseline, attacks))
+        return len(self.resisting) - len(held) - shared
+
+    def _attack(self, guard: Guard, rows: range | list[int]) -> tuple[list[int], dict[int, Text]]:
+        """The rows that held, and the texts that broke the others."""
+        victim, attacks = GuardVictim(guard), {}
+        held = self._answered_rightly(guard, {row: self._data.texts[row] for row in rows})
+        for view in (DIRECT, *victim.stage_views):
+            attempts = {
+                row: Attempt(self._spaces[row], AnyWrongLabel(guard.task, self._data.truth[row])) for row in held
+            }
+            Scheduler(victim, view).run(list(attempts.values()))
+            attacks |= {row: a.space.render(a.edits) for row, a in attempts.items() if a.outcome == "broken"}
+            held = [row for row in held if row not in attacks]
+        return held, attacks
+
+    def _answered_rightly(self, guard: Guard, texts: dict[int, Text]) -> list[int]:
+        truth = self._data.truth[np.array(list(texts), int)]
+        return list(compress(texts, guard.task.correct(guard.logits(list(texts.values())), truth)))

@@ -57,15 +57,19 @@ class Workbench:
             guard = Guard(guard.backbone, stages, material.backbone)
         return replace(self, material=material, guard=guard)
 
-    def with_word_model(self, name: str, model: WordModel, caution: float = 1.0) -> "Workbench":
+    def with_bound(self, caution: float = 1.0) -> "Workbench":
         """Give the encoder the least say at which the guard stays accurate enough, times `caution`.
 
         Half the allowed drop is kept in hand, since the bound is chosen on the same rows that measure it.
         """
-        words, encoder = model.logits(list(map(str, self.material.held_out.texts))), self._logits
+        model = self.guard.word_model
+        if model is None:
+            return self
+        seen = self.guard.assess(self.original.held_out.texts, with_flags=False, ask_always=True)
+        words, encoder = np.asarray(seen.word_logits), seen.encoder_logits
         bound = caution * least_bound(model, words, encoder, self.drop_of, self.settings.max_clean_drop / 2)
         scale = calibrating_scale(model.with_bound(bound).combine(words, encoder), self.truth)
-        return self.with_stage(name, model.with_bound(bound, scale))
+        return self.with_stage(DEFENSES.name_of(WordModel), model.with_bound(bound, scale))
 
     def with_policy(self, policy: Policy) -> "Workbench":
         """Set the threshold so that a new clean text is flagged with probability at most `max_flag_rate`."""

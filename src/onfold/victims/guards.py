@@ -39,9 +39,9 @@ class GuardVictim(Victim):
         self.departures = tuple(note for stage in guard.stages.defenses.values() for note in stage.departures)
         self.undefended = undefended or (GuardVictim(Guard(guard.backbone), probes) if guard.stages.defenses else None)
         if guard.word_model:
-            self.stage_views = (WORDS, JOINT) if guard.encoder is guard.backbone else (WORDS, ENCODER, JOINT)
+            self.stage_views = (JOINT, WORDS) if guard.encoder is guard.backbone else (JOINT, WORDS, ENCODER)
         if guard.voter:
-            self.stage_views += (UNSMOOTHED,)
+            self.stage_views = (UNSMOOTHED, *self.stage_views)
 
     def identity(self) -> str:
         return storage.identity(self._guard.backbone, self._guard.stages)
