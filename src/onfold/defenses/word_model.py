@@ -17,6 +17,8 @@ from onfold.lexicon.neighbours import NeighbourTable, known_synonyms
 from onfold.lexicon.swaps import Synonyms
 from onfold.lexicon.words import UNIT, word_key
 
+# The factor on the encoder's logits. An adapted encoder is less sure than it is right, and would need a wider bound.
+_SHARPNESS = 2.0
 _TRAINING_WORDS = 4_000_000
 MAX_LABELS = 32
 
@@ -35,9 +37,14 @@ class WordModel(Defense):
     bound: Tensor
 
     def __init__(
-        self, settings: WorstCaseSettings, words: list[str], classes: int, lexicon: dict[str, list[str]]
+        self,
+        settings: WorstCaseSettings,
+        words: list[str],
+        classes: int,
+        lexicon: dict[str, list[str]],
+        sharpness: float = 1.0,
     ) -> None:
-        super().__init__(settings, words=words, classes=classes, lexicon=lexicon)
+        super().__init__(settings, words=words, classes=classes, lexicon=lexicon, sharpness=sharpness)
         self._index = {word: number for number, word in enumerate(words)}
         self.synonyms: Synonyms = known_synonyms(NeighbourTable(lexicon))
         self.register_buffer("scores", torch.zeros(len(words), classes))
@@ -63,7 +70,7 @@ class WordModel(Defense):
         words, corpus = make_corpus(material.within(_TRAINING_WORDS), with_masked_lm=settings.masked_weight > 0)
         neighbours, classes = material.neighbours, len(material.backbone.task.labels)
         lexicon = neighbours.table() if neighbours else {}
-        model = cls(settings, words, classes, lexicon)
+        model = cls(settings, words, classes, lexicon, _SHARPNESS)
         model.scores, model.bias = learn_word_scores(corpus, classes, settings)
         return model
 
@@ -96,7 +103,9 @@ class WordModel(Defense):
     def combine(self, logits: np.ndarray, encoder_logits: np.ndarray) -> np.ndarray:
         """Where the encoder is spared it is taken to agree, so that a score does not fall as the words grow surer."""
         agreement = np.eye(logits.shape[1])[logits.argmax(1)]
-        voice = np.where(self.is_sure(logits)[:, None], agreement, softmax(encoder_logits, axis=-1))
+        voice = np.where(
+            self.is_sure(logits)[:, None], agreement, softmax(self.layout["sharpness"] * encoder_logits, axis=-1)
+        )
         return logits + float(self.bound) * voice
 
     def with_bound(self, bound: float, scale: float = 1.0) -> Self:
