@@ -9,7 +9,7 @@ import toy
 from scipy.special import softmax
 
 import onfold
-from onfold.auditing import run
+from onfold.auditing.cascade import attack_cases
 from onfold.auditing.statistics import interval, paired_gain, separation
 from onfold.core.errors import DataError, OutputError, SettingsError
 
@@ -168,16 +168,16 @@ def test_a_killed_audit_resumes_to_the_same_records(plain, tmp_path, monkeypatch
         plain, toy.rows(100), defense="tmd", settings=toy.QUICK["tmd"] | {"projection": "sample", "k": 2}
     )
     options = {"attack": "deepwordbug", "rows": 6}
-    monkeypatch.setattr(run, "_CHUNK_ROWS", 2)
-    unbroken, attack_cases, chunks = onfold.audit(guard, ROWS, **options), run.attack_cases, []
+    monkeypatch.setattr("onfold.auditing.chunks._CHUNK_ROWS", 2)
+    unbroken, chunks = onfold.audit(guard, ROWS, **options), []
 
-    def dying(*arguments):
+    def dying(*arguments, **keywords):
         chunks.append(1)
         if len(chunks) == 2:
             raise KeyboardInterrupt
-        return attack_cases(*arguments)
+        return attack_cases(*arguments, **keywords)
 
-    monkeypatch.setattr(run, "attack_cases", dying)
+    monkeypatch.setattr("onfold.auditing.chunks.attack_cases", dying)
     with pytest.raises(KeyboardInterrupt):
         onfold.audit(guard, ROWS, out=tmp_path, **options)
     assert not (tmp_path / "summary.json").exists()

@@ -139,7 +139,7 @@ def test_an_accelerator_agrees_with_the_cpu_or_is_refused(model_folder, plain, d
             onfold.load(model_folder, device=device)
         return
     np.testing.assert_allclose(onfold.load(model_folder, device=device).logits(TEXTS), plain.logits(TEXTS), atol=1e-3)
-    for defense in ("tmd", "mc2f", "token-probe", "word-model", "adapters"):
+    for defense in ("tmd", "mc2f", "token-probe", "word-model", "adapters", "ascc", "dne", "freelb", "safer"):
         guard = onfold.fit(model_folder, toy.rows(200), device=device, defense=defense, settings=toy.QUICK[defense])
         assert onfold.audit(guard, toy.rows(4), suite="quick")["clean_accuracy"] == 1
 

@@ -11,9 +11,10 @@ import toy
 
 import onfold
 from onfold.attacks.space import ATTACKS
-from onfold.runners import cluster
+from onfold.runners.jobs import import_cluster
 
 ROWS = toy.rows(50, seed=6)
+cluster = import_cluster(None)
 ray = cluster.ray
 
 

@@ -70,7 +70,7 @@ def _in_context(material: Material, vocabulary: _Vocabulary) -> Tensor:
     found = []
     with progress("Asking the masked LM", len(texts), "text") as bar, mixed_precision(device):
         for text in map(str, texts):
-            units = [Span(*unit.span(), word_key(unit[0])) for unit in UNIT.finditer(text)][:_MAX_WORDS]
+            units = [Span(unit.start(), unit.end(), word_key(unit[0])) for unit in UNIT.finditer(text)][:_MAX_WORDS]
             sites = [unit for unit in units if unit.text not in STOP_WORDS]
             swaps = {site: masked_lm.unmasked(text, sites, site, _OPTIONS_IN_CONTEXT) for site in sites}
             options = [_options(unit.text, swaps.get(unit, ()), material, vocabulary) for unit in units]

@@ -1,8 +1,8 @@
 """A word-level model whose worst case over synonym swaps is exact, with the encoder as a bounded second voice."""
 
-import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -87,37 +87,38 @@ class WordModel(Defense):
 
     def unit_scores(self, units: Sequence[str]) -> np.ndarray:
         """(units, classes). An unknown word scores nothing."""
-        return self.scores.numpy()[[self._index.get(word_key(unit), 0) for unit in units]].astype(float)
+        return self._table[[self._index.get(word_key(unit), 0) for unit in units]]
 
     def total(self, unit_scores: np.ndarray) -> np.ndarray:
-        return unit_scores.sum(0) * length_scale(len(unit_scores)) + self.bias.numpy()
+        return unit_scores.sum(0) * length_scale(len(unit_scores)) + self._bias
 
     def logits(self, texts: Sequence[str]) -> np.ndarray:
         return np.array([self.total(self.unit_scores(UNIT.findall(text))) for text in texts]).reshape(
             -1, len(self.bias)
         )
 
-    def is_sure(self, logits: np.ndarray) -> np.ndarray:
-        return np.diff(np.sort(logits)[:, -2:])[:, 0] > float(self.bound)
+    def is_sure(self, logits: np.ndarray, bound: float | None = None) -> np.ndarray:
+        return np.diff(np.sort(logits)[:, -2:])[:, 0] > (bound or float(self.bound))
 
-    def combine(self, logits: np.ndarray, encoder_logits: np.ndarray) -> np.ndarray:
+    def combine(self, logits: np.ndarray, encoder_logits: np.ndarray, bound: float | None = None) -> np.ndarray:
         """Where the encoder is spared it is taken to agree, so that a score does not fall as the words grow surer."""
         agreement = np.eye(logits.shape[1])[logits.argmax(1)]
-        voice = np.where(
-            self.is_sure(logits)[:, None], agreement, softmax(self.layout["sharpness"] * encoder_logits, axis=-1)
+        opinion = softmax(self.layout["sharpness"] * encoder_logits, axis=-1)
+        return logits + (bound or float(self.bound)) * np.where(
+            self.is_sure(logits, bound)[:, None], agreement, opinion
         )
-        return logits + float(self.bound) * voice
 
     def with_bound(self, bound: float, scale: float = 1.0) -> Self:
         """A copy. `scale` multiplies its logits, and so changes no answer."""
-        model = copy.copy(self)
-        model._buffers = {
-            "scores": self.scores * scale,
-            "bias": self.bias * scale,
-            "bound": self.bound.new_tensor(bound * scale),
-        }
+        model = type(self)(self.settings, **self.layout)
+        model.scores, model.bias = self.scores * scale, self.bias * scale
+        model.bound.fill_(bound * scale)
         return model
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        """Its sums are NumPy's, so it stays on the CPU when a guard moves to another device."""
-        return self
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return self.scores.cpu().double().numpy()
+
+    @cached_property
+    def _bias(self) -> np.ndarray:
+        return self.bias.cpu().double().numpy()

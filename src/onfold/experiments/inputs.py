@@ -72,8 +72,11 @@ class Places:
     def of(cls, cell: Cell, rows: Rows, out: Path) -> "Places":
         grid, model = cell.grid, cell.grid.models[cell.model]
         trained = [model.base or model.classifier, model.base and cell.training, rows.identity]
-        fitted = [trained, cell.fitting and [_by_content(cell.fitting), cell.settings]]
-        fitted.append(grid.defenses[cell.defense].train_rows)
+        fitted = [
+            trained,
+            cell.fitting and [_by_content(cell.fitting), cell.settings],
+            grid.defenses[cell.defense].train_rows,
+        ]
         name = f"{cell.model}-{cell.data}-{cell.defense}-{cell.seed}"
 
         def result(kind: str, title: str, options: Any) -> Path:

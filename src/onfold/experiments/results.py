@@ -15,7 +15,8 @@ CLEAN = "clean"
 
 def gather_results(grid: Grid, jobs: list[tuple[Cell, Places]], out: Path) -> dict[str, Any]:
     """One entry of `figures` for each cell and measure."""
-    figures, departures, studies = [], {}, []
+    figures, studies = [], []
+    departures: dict[str, None] = {}
     for cell, places in jobs:
         where = {"model": cell.model, "data": cell.data, "defense": cell.defense, "seed": cell.seed}
         clean = json.loads(places.clean.read_bytes())

@@ -69,7 +69,7 @@ class Worker:
                 validation = validation or [row for row in train if row.text in unseen]
                 train = [row for row in train if row.text not in unseen]
             train = first_rows(train, cell.grid.defenses[cell.defense].train_rows)
-            options = _table_options(cell) | cell.fitting | {"settings": cell.settings}
+            options: dict[str, Any] = _table_options(cell) | cell.fitting | {"settings": cell.settings}
             api.fit(plain, _cells(train), validation=_cells(validation) or None, **options).save(places.guard)
         return Guard(plain.backbone, load_stages(places.guard))
 

@@ -17,7 +17,7 @@ def least_bound(
     model: WordModel, words: np.ndarray, encoder: np.ndarray, drop_of: Callable[[np.ndarray], float], allowed: float
 ) -> float:
     """The least bound at which held-out accuracy drops by at most `allowed` points, or else by nearly the least."""
-    drops = np.array([drop_of(model.with_bound(bound).combine(words, encoder)) for bound in _BOUNDS])
+    drops = np.array([drop_of(model.combine(words, encoder, bound)) for bound in _BOUNDS])
     # Averaged over nearby bounds, since one alone can pass by luck.
     steady = uniform_filter1d(drops, 11, mode="nearest")
     return float(_BOUNDS[np.argmax(steady <= max(allowed, steady.min() + _NEARLY))])

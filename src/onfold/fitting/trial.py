@@ -48,7 +48,8 @@ class MaskedLmTrial:
 
     def _attack(self, guard: Guard, rows: range | list[int]) -> tuple[list[int], dict[int, Text]]:
         """The rows that held, and the texts that broke the others."""
-        victim, attacks = GuardVictim(guard), {}
+        victim = GuardVictim(guard)
+        attacks: dict[int, Text] = {}
         held = self._answered_rightly(guard, {row: self._data.texts[row] for row in rows})
         for view in (DIRECT, *victim.stage_views):
             attempts = {

@@ -68,7 +68,7 @@ class Workbench:
         seen = self.guard.assess(self.original.held_out.texts, with_flags=False, ask_always=True)
         words, encoder = np.asarray(seen.word_logits), seen.encoder_logits
         bound = caution * least_bound(model, words, encoder, self.drop_of, self.settings.max_clean_drop / 2)
-        scale = calibrating_scale(model.with_bound(bound).combine(words, encoder), self.truth)
+        scale = calibrating_scale(model.combine(words, encoder, bound), self.truth)
         return self.with_stage(DEFENSES.name_of(WordModel), model.with_bound(bound, scale))
 
     def with_policy(self, policy: Policy) -> "Workbench":

@@ -1,22 +1,19 @@
 """Jobs on Ray. A worker that dies is started again, and its job is repeated."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ipaddress import ip_address
 from typing import Any
-
-from onfold.core.errors import OnfoldError, SettingsError, first_line
-from onfold.core.registry import REGISTRIES
-from onfold.core.settings import ClusterSettings
-
-# Ray reads both when it is imported. The second keeps a cluster that starts here on the loopback address.
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
 
 import ray
 import ray.cloudpickle
 from ray.util import ActorPool
+
+from onfold.core.errors import OnfoldError, SettingsError, first_line
+from onfold.core.registry import REGISTRIES
+from onfold.core.settings import ClusterSettings
+from onfold.runners.jobs import LOOPBACK_SWITCH
 
 _RESTARTS = 3
 
@@ -80,6 +77,11 @@ def _connected(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    if not address and not ip_address(ray.util.get_node_ip_address()).is_loopback:
+        raise SettingsError(
+            "Ray was imported too early to be kept on the loopback address. Call ray.init() yourself, or set "
+            f"{LOOPBACK_SWITCH}=0 before importing it."
+        )
     local = {} if address else {"include_dashboard": False}
     try:
         ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
