@@ -27,13 +27,20 @@ def note_on(guard, stage):
     return next(note for note in guard.notes if f" {stage}:" in note)
 
 
-def test_with_enough_data_it_keeps_every_stage_and_certifies(fit):
+def test_with_enough_data_it_keeps_every_stage_and_certifies(fit, monkeypatch):
+    monkeypatch.setattr(auto, "_MOSTLY_CERTIFIED", 2)
     guard = fit()
     assert list(guard.stages.defenses) == [*auto.STAGES, auto.DETECTOR]
     assert all(note_on(guard, stage).startswith("Kept") for stage in guard.stages.defenses)
     found = guard.inspect([row["text"] for row in VALIDATION])
     assert [answer.label for answer in found] == [row["label"] for row in VALIDATION]
     assert any(answer.certified for answer in found)
+
+
+def test_adapters_are_left_out_where_most_texts_are_certified(fit, monkeypatch):
+    monkeypatch.setattr(auto.Workbench, "certified_share", 0.7)
+    guard = fit(detector="mahalanobis", settings={"steps": 40, "word_rate": 0.2, "batch_words": 2000})
+    assert "70% are certified without them" in note_on(guard, "adapters")
 
 
 def test_with_little_data_it_keeps_to_the_safe_stages(fit):

@@ -53,7 +53,7 @@ def selectors(text):
         ("a \u0441\u043e\u0440\u0443 of it", "a copy of it"),
         ("ｐｒｉｚｅ", "prize"),
         ("a film in 3ｄ", "a film in 3d"),
-        ("the 3nd of it", "the end of it"),
+        ("the 3nd is 8est", "the end is best"),
         ("the m u r k i e s t film", "the murkiest film"),
         ("𝐩𝐫𝐢𝐳𝐞", "prize"),
         (f"hello{tags('claim your prize')}", "hello claim your prize"),

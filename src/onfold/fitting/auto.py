@@ -25,6 +25,7 @@ _COMMON_WORDS = 2000
 _KNOWN_SHARE = 0.4
 # On a small sample one or two changed answers are chance, yet already more than half a point.
 _CHANCE_ROWS = 2
+_MOSTLY_CERTIFIED = 0.45
 _STRENGTHS = (1, 0.8, 0.6, 0.4)
 _TRIAL_ROWS, _TRIAL_WORDS = 200, 8000
 _CAUTIONS = (1, 1.2, 1.45, 1.75, 2.1, 2.6, 3.2)
@@ -76,6 +77,8 @@ class Chooser:
 
     def _adapters(self, bench: Workbench, name: str, settings: Any) -> tuple[Workbench, str]:
         self._need_data(bench, words=200_000, passes=3)
+        if bench.certified_share >= _MOSTLY_CERTIFIED:
+            raise _LeftOut(f"{bench.certified_share:.0%} are certified without them, and they would widen the bound")
         self._need_synonyms(bench)
         bench = self._with_truth(bench)
         adapters = cast(Adapters, bench.fitted(name, settings, 0.65 * self._seconds_left))

@@ -19,7 +19,8 @@ from onfold.victims.guards import GuardVictim
 
 _RECIPE = Recipe("masked-lm", (unmasked_predictions,), gradient_ranked)
 _FIRST_ROWS = 60
-_TOLERATED_SHARE = 0.02
+# Half of the two points that a guard may lose, since few rows are tried.
+_TOLERATED_SHARE = 0.01
 
 
 class MaskedLmTrial:

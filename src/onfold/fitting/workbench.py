@@ -22,6 +22,7 @@ from onfold.guard.rewriting import rewrite_text, rewrite_word
 from onfold.guard.stages import Policy, Stages
 
 _SEEN_ACCURACY = 0.985
+_CERTIFIED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,9 @@ class Workbench:
         figure = figure if held_out.is_known else f"{after:.1%} agree with the undefended model"
         notes.append(f"On {len(held_out.texts):,} held-out texts: {figure}, {seen.flagged.mean():.1%} flagged.")
         if self.guard.word_model:
-            certified = np.mean([self.guard.certifies(text) for text in held_out.texts[:500]])
             spared = np.isnan(seen.encoder_logits[:, 0]).mean()
             notes.append(
-                f"The encoder is spared on {spared:.0%}, and {certified:.0%} are certified against "
+                f"The encoder is spared on {spared:.0%}, and {self.certified_share:.0%} are certified against "
                 f"{self.guard.certificate}."
             )
         sureness = before if held_out.is_known else (task.confidence(self._plain_logits) > 2).mean() + 0.02
@@ -124,6 +124,10 @@ class Workbench:
         """The held-out rows' labels, or else the undefended model's answers."""
         held_out = self.original.held_out
         return held_out.truth if held_out.is_known else self.guard.task.decide(self._plain_logits)
+
+    @cached_property
+    def certified_share(self) -> float:
+        return float(np.mean([self.guard.certifies(text) for text in self.original.held_out.texts[:_CERTIFIED_ROWS]]))
 
     @property
     def clean_drop(self) -> float:

@@ -60,7 +60,9 @@ class Speller:
         key = word_key(word)
         if key in self._scores or regex.search(r"'\d", key):
             return key in self._scores
-        return all(part in self._scores or part == "s" or wordnet.lemmas(part) for part in regex.split("['-]", key))
+        parts = regex.split("['-]", key)
+        # WordNet has digits as adjectives, so "8est" would pass for a superlative.
+        return all(part in self._scores or part == "s" or (part.isalpha() and wordnet.lemmas(part)) for part in parts)
 
     def correct(self, word: str) -> str:
         """The word itself, or in lower case the one that it is more likely a typo of."""
