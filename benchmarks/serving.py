@@ -76,7 +76,7 @@ def load(port, requests, clients):
 
 def race():
     requests = [(body_of(text),) for text in bench.texts("sst2", "test")]
-    with started(HERE / "plain_server.py", SST2_MODEL) as (plain, _), served("sst2-auto") as (ours, _):
+    with started(HERE / "plain_server.py", SST2_MODEL) as (plain, _), served("sst2-default") as (ours, _):
         for name, port in (("plain app", plain), ("onfold serve", ours)):
             load(port, requests[-32:], 8)
             seconds, _ = timed(load, port, requests[:640], 32)
@@ -118,7 +118,7 @@ def soak():
 
 
 def textattack():
-    with served("sst2-auto") as (port, _):
+    with served("sst2-default") as (port, _):
         job = {"victim": "served", "url": f"http://127.0.0.1:{port}", "rows": bench.rows("sst2", "test")[:5]}
         job["adapter"] = str(HERE.parent / "examples/textattack_adapter.py")
         command = [os.environ["TEXTATTACK_PYTHON"], HERE / "textattack_peer.py"]

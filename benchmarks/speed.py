@@ -10,7 +10,7 @@ import onfold
 
 bench = Bench(__doc__, "sst2", "ag_news", "imdb", "help")
 TEXTS = {"sst2": 256, "ag_news": 384, "imdb": 16}
-GUARDS = {"sst2": ("tmd", "mc2f", "auto"), "ag_news": ("mc2f",), "imdb": ("tmd",)}
+GUARDS = {"sst2": ("tmd", "mc2f", "default"), "ag_news": ("mc2f", "default"), "imdb": ("tmd",)}
 
 
 def contenders(name, texts):

@@ -90,6 +90,15 @@ def test_a_word_model_that_a_masked_lm_breaks_more_easily_is_left_out(fit, monke
     assert "60 of 60 held-out texts resist a masked LM, and the guard loses 60" in note_on(guard, "word-model")
 
 
+def test_adapters_that_lose_protected_texts_to_a_masked_lm_are_left_out(fit, monkeypatch):
+    def attack(self, guard, rows):
+        return (list(rows) if guard.encoder is guard.backbone else []), {}
+
+    monkeypatch.setattr(auto.MaskedLmTrial, "_attack", attack)
+    guard = fit(protect="negative", detector="mahalanobis", settings=toy.QUICK["adapters"])
+    assert note_on(guard, "adapters").startswith("Left out adapters: 30 of 30 held-out texts resist")
+
+
 def test_calibration_finds_the_scale_that_the_labels_were_drawn_at():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(5000, 3))

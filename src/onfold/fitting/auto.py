@@ -9,6 +9,7 @@ import numpy as np
 
 from onfold.attacks.tools import Tools
 from onfold.core.errors import OnfoldError
+from onfold.core.task import YES
 from onfold.core.texts import fields
 from onfold.data.labels import Labelled
 from onfold.defenses.adapters import Adapters
@@ -68,7 +69,7 @@ class Chooser:
         self._need_data(bench, words=300_000, passes=0)
         self._need_synonyms(bench)
         bench = self._with_truth(bench)
-        self._trial = attack = self._start_trial(bench)
+        attack = self._start_trial(bench)
         # Where the encoder falls to a masked LM anyway, learning to resist one would only cost accuracy.
         settings = settings if len(attack.resisting) > attack.tolerated else replace(settings, masked_weight=0.0)
         trial, reason = self._bounded(bench.with_stage(name, bench.fitted(name, settings, 0.15 * self._seconds_left)))
@@ -81,6 +82,7 @@ class Chooser:
             raise _LeftOut(f"{bench.certified_share:.0%} are certified without them, and they would widen the bound")
         self._need_synonyms(bench)
         bench = self._with_truth(bench)
+        self._start_trial(bench)
         adapters = cast(Adapters, bench.fitted(name, settings, 0.65 * self._seconds_left))
         cut = f"time allowed {adapters.settings.adapter_tokens:,} tokens; " * (adapters.settings != settings)
         for strength in _STRENGTHS:
@@ -99,18 +101,22 @@ class Chooser:
         return bench.with_stage(name, stage), "it flags texts and changes no answer"
 
     def _start_trial(self, bench: Workbench) -> MaskedLmTrial:
+        """Once, against the guard as it is before any stage that learns. It tries the protected label, if any."""
+        if self._trial:
+            return self._trial
         data, seed = replace(self._original.held_out, truth=bench.truth), self._settings.seed
         count = min(_TRIAL_ROWS, max(20, _TRIAL_WORDS * len(data.texts) // self._held_out_words))
         tools = Tools(masked_lm_source=self._settings.masked_lm, device=str(bench.material.backbone.device))
-        rows = np.random.default_rng(seed).permutation(len(data.texts))[:count]
-        return MaskedLmTrial(bench.guard, data.take(rows), tools, seed)
+        rows = np.random.default_rng(seed).permutation(len(data.texts))
+        if (protected := self._settings.protect) is not None:
+            rows = rows[data.truth[rows, bench.guard.task.index(protected)] == YES]
+        self._trial = MaskedLmTrial(bench.guard, data.take(rows[:count]), tools, seed)
+        return self._trial
 
     def _bounded(self, bench: Workbench) -> tuple[Workbench, str]:
-        """Raise the word-level model's bound until a masked LM gains little by it."""
-        attack = self._trial
-        if bench.guard.word_model is None or attack is None:
-            return bench.with_bound(), ""
-        for caution in _CAUTIONS:
+        """Refuse a guard that a masked LM breaks more easily, unless a wider bound on the encoder mends that."""
+        attack = self._start_trial(bench)
+        for caution in _CAUTIONS if bench.guard.word_model else _CAUTIONS[:1]:
             trial = bench.with_bound(caution)
             lost = attack.losses(trial.guard)
             resisting = f"{len(attack.resisting)} of {attack.tried} held-out texts resist a masked LM"
