@@ -20,6 +20,8 @@ ray = cluster.ray
 
 @pytest.fixture(scope="module", autouse=True)
 def local_cluster():
+    # Ray lowers its workers' priority, which starves them beside the other tests.
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
     with cluster._connected(None):
         yield
 

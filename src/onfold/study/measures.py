@@ -85,12 +85,11 @@ def _conclude(summary: dict[str, Any]) -> str:
 
 
 def _maps(points: dict[str, np.ndarray], seed: int) -> dict[str, dict[str, np.ndarray]]:
-    stacked = np.vstack(list(points.values()))
+    threads, stacked = torch.get_num_threads(), np.vstack(list(points.values()))
     neighbours = min(30, len(stacked) // 4)
     methods = {"PCA": PCA(2, random_state=seed), "t-SNE": TSNE(perplexity=neighbours, random_state=seed)}
     if importlib.util.find_spec("umap"):
         methods["UMAP"] = import_extra("umap", "umap").UMAP(neighbours, random_state=seed, n_jobs=1)
-    threads = torch.get_num_threads()
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         flat = {name: np.split(method.fit_transform(stacked), len(points)) for name, method in methods.items()}
     # UMAP's numba resets the number of OpenMP threads, which torch shares and its rounding depends on.
