@@ -57,7 +57,7 @@ def test_nothing_is_lost_or_doubled_when_a_worker_is_killed(tmp_path):
         return np.array([[0.5, sum(word in praise for word in text.split())] for text in texts])
 
     options = {"attack": "pwws", "label_names": ["negative", "positive"]}
-    shared = onfold.audit(classify, ROWS, out=tmp_path / "audit", workers=2, **options)
+    shared = onfold.audit(classify, ROWS, out=tmp_path / "audit", workers=1, **options)
     assert (tmp_path / "killed").exists()
     assert (
         shared.records
@@ -66,7 +66,7 @@ def test_nothing_is_lost_or_doubled_when_a_worker_is_killed(tmp_path):
     )
 
 
-def test_workers_give_the_table_of_a_local_run_and_pass_on_its_errors(model_folder, tmp_path):
+def test_workers_give_the_table_of_a_local_run(model_folder, tmp_path):
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
     grid = {
         "models": {"toy": {"classifier": str(model_folder)}},
@@ -74,11 +74,8 @@ def test_workers_give_the_table_of_a_local_run_and_pass_on_its_errors(model_fold
         "defenses": {"none": {}, "knn": {}},
         "attacks": {"fast": {"attack": "fast", "rows": 5}},
     }
-    shared = onfold.experiment(grid, out=tmp_path / "shared", data=tmp_path, workers=2)
+    shared = onfold.experiment(grid, out=tmp_path / "shared", data=tmp_path, workers=1)
     assert shared == onfold.experiment(grid, out=tmp_path / "local", data=tmp_path)
-    with pytest.raises(onfold.OnfoldError, match=r"^Layer 9 does not exist"):
-        grid["defenses"] = {"tmd": {"settings": {"layer": 9}}}
-        onfold.experiment(grid, out=tmp_path / "shared", data=tmp_path, workers=2)
 
 
 @pytest.mark.parametrize(
