@@ -7,6 +7,7 @@ from statistics import fmean
 import torch
 import transformers
 
+from onfold.auditing.folder import REPORT
 from onfold.backbones.loading import load_pretrained
 from onfold.core.settings import AuditSettings, FitSettings, StudySettings, TrainSettings, build
 from onfold.core.texts import fields
@@ -43,7 +44,7 @@ class Estimate:
 
 
 def estimate(jobs: list[tuple[Cell, Places]], rows: dict[str, Rows], device: torch.device) -> Estimate:
-    pending = [(cell, places) for cell, places in jobs if not all(path.exists() for path in places.results)]
+    pending = [(cell, places) for cell, places in jobs if not places.is_finished]
     speed = _operations_a_second(device) if pending else 1.0
     training, fitting, attacks, sizes = 0.0, 0.0, 0.0, {}
     for cell, places in pending:
@@ -65,7 +66,7 @@ def estimate(jobs: list[tuple[Cell, Places]], rows: dict[str, Rows], device: tor
         queries = sum(
             _queries(build(AuditSettings, options), words, len(data.test), bool(stages))
             for name, options in cell.audits.items()
-            if not (places.audits[name] / "report.html").exists()
+            if not (places.audits[name] / REPORT).exists()
         )
         queries += 0 if cell.study is None else build(StudySettings, cell.study).rows * words * _QUERIES_A_WORD
         attacks += (queries + len(data.test)) * votes * text / speed

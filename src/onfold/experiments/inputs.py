@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from onfold.auditing.folder import REPORT
 from onfold.core.seeds import digest
 from onfold.core.settings import TableSettings, build
 from onfold.data.tables import Row, read_rows
@@ -91,10 +92,10 @@ class Places:
         )
 
     @property
-    def results(self) -> list[Path]:
-        """The files that a finished cell has. Each is written last in its folder."""
+    def is_finished(self) -> bool:
+        """Each of these files is written last in its folder."""
         study = [self.study / "geometry.html"] if self.study else []
-        return [self.clean, *(folder / "report.html" for folder in self.audits.values()), *study]
+        return all(path.exists() for path in (self.clean, *(audit / REPORT for audit in self.audits.values()), *study))
 
 
 def _by_content(options: dict[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def experiment(
     if chosen.estimate:
         return {"estimate": vars(estimate)}
     write_json(folder / MARKER, {"format": "onfold-experiment", "format_version": 1})
-    pending = [(cell, places) for cell, places in jobs if not all(path.exists() for path in places.results)]
+    pending = [(cell, places) for cell, places in jobs if not places.is_finished]
     untrained = {p.model: (cell, p) for cell, p in pending if plan.models[cell.model].base and not p.model.exists()}
     for step, of_step in ((Worker.train, list(untrained.values())), (Worker.run, pending)):
         with progress("Running the grid", len(of_step), "cell") as bar:

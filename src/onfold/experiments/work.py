@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onfold import api
+from onfold.auditing.folder import REPORT
 from onfold.backbones.devices import seeded
 from onfold.core.errors import OutputError
 from onfold.core.files import write_json
@@ -47,7 +48,7 @@ class Worker:
         if not places.clean.exists():
             write_json(places.clean, _clean_figures(cell, guard, rows))
         for name, options in cell.audits.items():
-            if not (places.audits[name] / "report.html").exists():
+            if not (places.audits[name] / REPORT).exists():
                 api.audit(guard, _cells(rows.test), out=places.audits[name], device=self._device, **table, **options)
         if places.study and not (places.study / "geometry.html").exists():
             api.study_geometry(guard, _cells(rows.test), out=places.study, **table, **cell.study or {})
