@@ -175,3 +175,13 @@ def test_a_bad_lexicon_names_the_formats(tmp_path):
     (tmp_path / "table.json").write_text('{"good": "fine"}')
     with pytest.raises(DataError, match=r"Give a \.json file like"):
         read_neighbours(str(tmp_path / "table.json"))
+
+
+@pytest.mark.parametrize("naive", [False, True])
+def test_a_success_that_only_the_rounded_scores_show_does_not_count(tools, naive):
+    rounded, exact = brittle(REVIEW), as_victim(lambda text: 1.0)
+    searched = rounded._observe
+    rounded._observe = lambda texts, view, fresh: (exact._observe if fresh else searched)(texts, view, fresh)
+    attempt = Attempt(Space(REVIEW, 1, ATTACKS["pwws"], Limits(), tools, seed=0), AnyWrongLabel(exact.task, POSITIVE))
+    Scheduler(rounded, naive=naive).run([attempt])
+    assert attempt.outcome == "held"

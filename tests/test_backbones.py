@@ -9,6 +9,7 @@ import transformers
 import onfold
 from onfold.backbones import packed
 from onfold.backbones.backbone import Backbone
+from onfold.backbones.devices import has_bfloat16
 from onfold.backbones.pooling import Pooling
 from onfold.core.errors import DataError, ModelError, SettingsError
 
@@ -163,8 +164,22 @@ def test_public_models_agree_with_the_pipeline(name):
 
 @pytest.mark.parametrize(("error", "is_taken"), [(0.5, True), (0.0, False)])
 def test_half_precision_is_taken_only_where_the_answers_agree(monkeypatch, error, is_taken):
-    monkeypatch.setattr("onfold.backbones.backbone._HALF_PRECISION_DEVICES", ("cpu",))
+    monkeypatch.setattr("onfold.backbones.backbone._FLOAT16_DEVICES", ("cpu",))
     monkeypatch.setattr("onfold.backbones.backbone._HALF_PRECISION_ERROR", error)
     model, tokenizer = toy.classifier("electra")
     exact, texts = onfold.load(model, tokenizer=tokenizer), toy.texts(4)
     assert np.array_equal(exact.in_half_precision(texts).logits(texts), exact.logits(texts)) != is_taken
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="this processor has no bfloat16")
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_bfloat16_keeps_scores_and_slopes_and_a_memory_of_its_own(monkeypatch, family):
+    monkeypatch.setattr(packed, "_BFLOAT16_WIDTH", 0)
+    exact, texts = Backbone(*toy.classifier(family, initializer_range=0.1)).remembering(), toy.texts(8)
+    rounded = exact.in_half_precision(texts)
+    assert 0 < (rounded.encode(texts).logits - exact.encode(texts).logits).abs().max() < 0.02
+    assert torch.equal(exact.encode(texts).logits, exact.forgetting().encode(texts).logits)
+    assert exact.in_half_precision(texts).memory is rounded.memory
+    weights = torch.tensor([[1.0, -1.0]] * len(texts))
+    slopes = (torch.cat([s.gradients for s in each.slopes(texts, weights)]).flatten() for each in (exact, rounded))
+    assert torch.cosine_similarity(*slopes, dim=0) > 0.999

@@ -106,7 +106,8 @@ def audit(
     def as_victim(model: Any, behind: Victim | None = None) -> Victim:
         if callable(model) and not isinstance(model, Guard) and not hasattr(getattr(model, "model", model), "config"):
             return FunctionVictim(model, [row.text for row in rows[:8]], label_names, multi_label, behind)
-        return GuardVictim(load(model, device=device), [row.text for row in rows[:64]], behind)
+        probes = [] if chosen.full_precision else [row.text for row in rows[:64]]
+        return GuardVictim(load(model, device=device), probes, behind)
 
     victim = as_victim(target, None if undefended is None else as_victim(undefended))
     tools = Tools(chosen.lexicon, chosen.masked_lm, chosen.similarity_model, str(resolve_device(device or "auto")))

@@ -79,7 +79,7 @@ def _finite(seen: Observation) -> Observation:
 
 
 class Scheduler:
-    """A `naive` scheduler follows the papers: one draw of a random defense, and no second look at a success."""
+    """A `naive` scheduler follows the papers: one draw of a random defense, and no second draw for a success."""
 
     def __init__(self, victim: Victim, view: str = DIRECT, naive: bool = False) -> None:
         self._victim = victim
@@ -188,10 +188,11 @@ class Scheduler:
             if first is None or attempt.queries == space.max_queries:
                 return
             at, hits = hits[first], hits[first + 1 :]
-            if self._naive:
+            if self._naive and self._victim.is_random:
                 verdict = _verdict(seen[at : at + 1], attempt.goal)
             else:
-                attempt.queries += 1
+                # The papers spend no query here, but the search may have seen rounded scores.
+                attempt.queries += not self._naive
                 verdict = judge(self._victim, space.render(candidates[at]), attempt.goal, self._seed(attempt) + 1)
             if verdict.reached and not (self._view == EVASIVE and verdict.flagged):
                 attempt.outcome, attempt.edits, attempt.verdict = "broken", candidates[at], verdict

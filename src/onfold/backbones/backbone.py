@@ -24,8 +24,9 @@ from onfold.core.texts import Text
 
 _PROBES: tuple[Text, ...] = ("Yes.", "The parcel came two days late, and the box had been opened.")
 _TEXTS_AT_ONCE = 2048
-_HALF_PRECISION_DEVICES = ("cuda",)
+_FLOAT16_DEVICES = ("cuda",)
 _HALF_PRECISION_ERROR = 0.05
+_HALF_PRECISION_PROBES = 64
 
 
 class Tap(Protocol):
@@ -70,6 +71,11 @@ class Memory:
     max_bytes: int = 1 << 30
     vectors: OrderedDict[tuple[Tokens, Tap | None], np.ndarray] = field(default_factory=OrderedDict)
 
+    @cached_property
+    def rounded(self) -> "Memory":
+        """Those computed in half precision, which must never stand in for exact ones."""
+        return Memory(self.max_bytes)
+
 
 class Backbone:
     def __init__(self, model: Any, tokenizer: Any, source: str | None = None) -> None:
@@ -80,7 +86,7 @@ class Backbone:
         self.task = loading.task_of(model.config)
         self.tokenize = Tokenizer(tokenizer, loading.token_limit(model, tokenizer))
         self.memory: Memory | None = None
-        self._half_precision = False
+        self._autocast = False
         probes = self.tokenize(_PROBES)
         with torch.no_grad():
             self._cut = Cut(model, self.tokenize.pad_id, Batch([0], probes[:1], self.device))
@@ -126,12 +132,18 @@ class Backbone:
         return twin
 
     def in_half_precision(self, probes: Sequence[Text]) -> "Backbone":
-        """A faster twin with a memory of its own, if the device gains by it and the `probes` get the same answers."""
-        if self.device.type not in _HALF_PRECISION_DEVICES or not probes:
+        """A faster twin with a memory of its own, if there is one that answers the first `probes` alike."""
+        if not probes:
             return self
-        twin = self.remembering(Memory())
-        twin._half_precision = True
-        exact, rounded = (backbone.encode(probes).logits.cpu().numpy() for backbone in (self, twin))
+        twin = self.remembering((self.memory or Memory()).rounded)
+        if self.device.type in _FLOAT16_DEVICES:
+            twin._autocast = True
+        elif isinstance(self._encoder, packed.PackedEncoder) and self._encoder.in_bfloat16:
+            twin._encoder = self._encoder.in_bfloat16
+        else:
+            return self
+        first = probes[:_HALF_PRECISION_PROBES]
+        exact, rounded = (each.encode(first).logits.cpu().numpy() for each in (self, twin))
         agree = np.array_equal(self.task.decide(exact), self.task.decide(rounded))
         return twin if agree and np.allclose(rounded, exact, rtol=0, atol=_HALF_PRECISION_ERROR) else self
 
@@ -221,7 +233,7 @@ class Backbone:
         rows, parts = [], []
         for batch in batches(tokens, self.device, self._equal_lengths):
             rows += batch.rows
-            with torch.autocast(self.device.type, torch.float16) if self._half_precision else nullcontext():
+            with torch.autocast(self.device.type, torch.float16) if self._autocast else nullcontext():
                 parts.append(compute(batch).float())
         return torch.cat(parts)[torch.tensor(rows).argsort()]
 

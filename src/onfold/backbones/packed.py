@@ -5,8 +5,9 @@ last block is computed for the first token alone.
 """
 
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -15,9 +16,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from onfold.backbones.cut import Visit
+from onfold.backbones.devices import has_bfloat16
 from onfold.backbones.tokens import Batch
 
 _FAMILIES = ("bert", "roberta", "xlm-roberta", "camembert", "distilbert")
+_BFLOAT16_WIDTH = 256
 # torch's default float32 product is MKL's, which runs at under half of oneDNN's speed on AMD processors.
 _ONEDNN = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
 
@@ -36,14 +39,16 @@ def supports(model: Any) -> bool:
 
 
 class Dense:
-    """One frozen linear map, or several side by side."""
+    """One frozen linear map, or several side by side. It multiplies and answers in `dtype`."""
 
-    def __init__(self, *linears: nn.Linear) -> None:
+    def __init__(self, *linears: nn.Linear, dtype: torch.dtype) -> None:
         self._weights = [linear.weight.detach() for linear in linears]
-        self._bias = torch.cat([linear.bias.detach() for linear in linears])
-        self._forward = _lay_out(torch.cat(self._weights))
+        self._dtype = dtype
+        self._bias = torch.cat([linear.bias.detach() for linear in linears]).to(dtype)
+        self._forward = _lay_out(torch.cat(self._weights).to(dtype))
 
     def __call__(self, states: Tensor, gelu: bool = False) -> Tensor:
+        states = states.to(self._dtype)
         if not states.requires_grad:
             return self.multiply(states, gelu)
         states = _DenseWithGradient.apply(states, self)
@@ -57,7 +62,7 @@ class Dense:
 
     @cached_property
     def _backward(self) -> Tensor:
-        return _lay_out(torch.cat(self._weights).T.contiguous())
+        return _lay_out(torch.cat(self._weights).to(self._dtype).T.contiguous())
 
 
 class _DenseWithGradient(torch.autograd.Function):
@@ -100,9 +105,9 @@ class _Block:
     out_norm: nn.Module
 
     def __call__(self, states: Tensor, batch: Batch, first_only: bool) -> Tensor:
-        attended = self._attend(self.query_key_value(states), batch, first_only)
-        states = self.mix_norm(self.mix(attended).add_(_rounded(states[batch.starts]) if first_only else states))
-        return self.out_norm(self.narrow(self.widen(states, gelu=True)).add_(states))
+        mixed = self.mix(self._attend(self.query_key_value(states).float(), batch, first_only)).float()
+        states = self.mix_norm(mixed.add_(_rounded(states[batch.starts]) if first_only else states))
+        return self.out_norm(self.narrow(self.widen(states, gelu=True)).float().add_(states))
 
     def _attend(self, projected: Tensor, batch: Batch, first_only: bool) -> Tensor:
         """Texts of one length attend together, so no mask is needed."""
@@ -117,14 +122,22 @@ class _Block:
 
 
 class PackedEncoder:
-    def __init__(self, model: Any) -> None:
+    """`dtype` is that of the matrix products. Attention and the states between blocks stay in float32."""
+
+    def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
         self._model = model
         self._embeddings = model.base_model.embeddings
-        heads = model.config.num_attention_heads
+        heads, dense = model.config.num_attention_heads, partial(Dense, dtype=dtype)
         if model.config.model_type == "distilbert":
-            self._blocks = [_distilbert_block(layer, heads) for layer in model.base_model.transformer.layer]
+            self._blocks = [_distilbert_block(layer, heads, dense) for layer in model.base_model.transformer.layer]
         else:
-            self._blocks = [_bert_block(layer, heads) for layer in model.base_model.encoder.layer]
+            self._blocks = [_bert_block(layer, heads, dense) for layer in model.base_model.encoder.layer]
+
+    @cached_property
+    def in_bfloat16(self) -> "PackedEncoder | None":
+        """A twin with faster products, where the processor has them and they are most of the work."""
+        gains = has_bfloat16(self._model.device) and self._model.config.hidden_size >= _BFLOAT16_WIDTH
+        return PackedEncoder(self._model, torch.bfloat16) if gains else None
 
     def embed(self, batch: Batch, visit: Visit | None = None) -> Tensor:
         """The same embedding as `Cut.embed`."""
@@ -162,27 +175,27 @@ class PackedEncoder:
         return places
 
 
-def _bert_block(layer: Any, heads: int) -> _Block:
+def _bert_block(layer: Any, heads: int, dense: Callable[..., Dense]) -> _Block:
     attention, mix = layer.attention.self, layer.attention.output
     return _Block(
         heads,
-        Dense(attention.query, attention.key, attention.value),
-        Dense(mix.dense),
+        dense(attention.query, attention.key, attention.value),
+        dense(mix.dense),
         mix.LayerNorm,
-        Dense(layer.intermediate.dense),
-        Dense(layer.output.dense),
+        dense(layer.intermediate.dense),
+        dense(layer.output.dense),
         layer.output.LayerNorm,
     )
 
 
-def _distilbert_block(layer: Any, heads: int) -> _Block:
+def _distilbert_block(layer: Any, heads: int, dense: Callable[..., Dense]) -> _Block:
     attention = layer.attention
     return _Block(
         heads,
-        Dense(attention.q_lin, attention.k_lin, attention.v_lin),
-        Dense(attention.out_lin),
+        dense(attention.q_lin, attention.k_lin, attention.v_lin),
+        dense(attention.out_lin),
         layer.sa_layer_norm,
-        Dense(layer.ffn.lin1),
-        Dense(layer.ffn.lin2),
+        dense(layer.ffn.lin1),
+        dense(layer.ffn.lin2),
         layer.output_layer_norm,
     )

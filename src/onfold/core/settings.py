@@ -193,6 +193,8 @@ class AuditSettings:
         The model that proposes words for BERT-Attack and BAE.
     similarity_model
         The model that judges whether two texts are similar.
+    full_precision
+        Search in full precision even where half precision is faster and gives the same answers.
     """
 
     suite: Literal["quick", "standard", "paper"] = "standard"
@@ -210,6 +212,7 @@ class AuditSettings:
     lexicon: str | None = None
     masked_lm: str = MASKED_LM
     similarity_model: str = SIMILARITY_MODEL
+    full_precision: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ _TOKEN_BUDGET = 700_000 * 768**2 * 6
 def make_pairs(material: Material, count: int, seed: int) -> list[Pair]:
     """Run the fast WordNet attack. Every other attack goes on until the model is 90% sure of the wrong label."""
     backbone, task = material.backbone, material.backbone.task
-    victim, tools = GuardVictim(Guard(backbone)), Tools()
+    victim, tools = GuardVictim(Guard(backbone), material.texts), Tools()
     rows = _answered_rightly(material, seed)
     pairs: list[Pair] = []
     work = 0

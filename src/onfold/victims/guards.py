@@ -22,7 +22,7 @@ _SURE_MARGIN = 4
 
 
 class GuardVictim(Victim):
-    """On a GPU, searches run in half precision if that answers the `probes` alike. Successes are confirmed in full."""
+    """Searches run in half precision if that is faster and answers the `probes` alike. Verdicts are in full."""
 
     def __init__(self, guard: Guard, probes: Sequence[Text] = (), undefended: Victim | None = None) -> None:
         guard = guard.remembering()
@@ -30,7 +30,7 @@ class GuardVictim(Victim):
         self._probes = probes
         self._given_undefended = undefended
         self._fresh = guard.forgetting()
-        self._estimator = SwapEstimator(guard)
+        self._estimator = SwapEstimator(self._guard)
         self._encoder_weight = float(guard.word_model.bound) / _SURE_MARGIN if guard.word_model else 1.0
         self.task = guard.task
         self.is_random = guard.is_random
