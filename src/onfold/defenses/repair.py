@@ -26,6 +26,8 @@ _QUANTITY = regex.compile(
     r"(?i)\$?\d+(?:s|(?<=1)st|(?<=2)nd|(?<=3)rd|th|[ap]m|p|k|m|bn?|[kmg]b|g|d|x|ft|in|lbs?|oz|yo|hrs?)?"
 )
 _HAS_LEET = regex.compile(r"[\d@$!]")
+# Other pairs, such as "a5" or "m3", are names.
+_SHORT_LEET = regex.compile(r"[a-z][0@$]|0[a-z]")
 _SPELLABLE = regex.compile(r"[A-Za-z]+(?:-[A-Za-z]+)*")
 
 
@@ -114,14 +116,18 @@ class Repair(Rewriter):
         if speller.knows(unit) or _QUANTITY.fullmatch(unit):
             return unit, ""
         if unit.isascii():
-            letters = sum(map(str.isalpha, unit))
-            unmasked = speller.unmask(unit) if letters and len(unit) >= 3 and _HAS_LEET.search(unit) else None
+            unmasked = speller.unmask(unit) if any(map(str.isalpha, unit)) and _HAS_LEET.search(unit) else None
+            if unmasked and len(unit) < 3 and not (_SHORT_LEET.fullmatch(unit) and speller.is_common(unmasked)):
+                unmasked = None
             return match_case(unmasked.lower(), unit) if unmasked else unit, "leetspeak"
         mixed = any(character.isascii() and character.isalpha() for character in unit)
         styled = regex.fullmatch(r"[Ａ-Ｚａ-ｚ\U0001d400-\U0001d7cb\d'’-]{2,}", unit)
         if not (mixed or styled or (latin and len(unit) > 1)) or (not latin and not _FOREIGN_TO_ASCII.search(unit)):
             return unit, ""
         folded = "".join(c if c.isascii() else letter_readings(c)[0] for c in unit)
+        # After a small letter, a capital I passes for an l.
+        if speller.is_common(with_l := regex.sub(r"(?<=[a-z]I*)I", "l", folded)):
+            folded = with_l
         certain = (mixed or styled) and folded.isascii() and _FOREIGN_TO_ASCII.search(unit)
         if certain and (speller.knows(folded) or _QUANTITY.fullmatch(folded)):
             return folded, "look-alike characters"

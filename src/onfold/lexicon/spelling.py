@@ -64,10 +64,13 @@ class Speller:
         # WordNet has digits as adjectives, so "8est" would pass for a superlative.
         return all(part in self._scores or part == "s" or (part.isalpha() and wordnet.lemmas(part)) for part in parts)
 
+    def is_common(self, word: str) -> bool:
+        return self._scores.get(word_key(word), _UNKNOWN) >= _SOLID
+
     def correct(self, word: str) -> str:
         """The word itself, or in lower case the one that it is more likely a typo of."""
         key = word.lower()
-        if not 3 <= len(key) <= MAX_WORD or self._scores.get(key, _UNKNOWN) >= _SOLID:
+        if not 3 <= len(key) <= MAX_WORD or self.is_common(key):
             return word
         known = key in self._scores
         # A real word, however rare, is left alone unless it is short: "sappier" is no slip for "happier".
@@ -94,7 +97,9 @@ class Speller:
 
     def segment(self, letters: str) -> list[str] | None:
         """The likeliest known words that the letters run together, if any."""
-        if len(letters) > _SHORT and self.knows(letters):
+        # A lexicon may know slips such as "agreat", but a spaced-out word often just follows an article.
+        after_article = letters[0] in "aA" and self.is_common(letters[1:]) and not wordnet.lemmas(letters.lower())
+        if len(letters) > _SHORT and self.knows(letters) and not after_article:
             return [letters]
         best: list[tuple[float, int]] = [(0.0, 0)]
         for end in range(1, len(letters) + 1):
@@ -105,7 +110,8 @@ class Speller:
             words.append(letters[best[end][1] : end])
             end = best[end][1]
         in_words = sum(len(word) for word in words if len(word) >= 3 and word.lower() in self._scores)
-        return words[::-1] if in_words >= 0.7 * len(letters) else None
+        lone = sum(word.lower() in ("a", "i") for word in words)
+        return words[::-1] if in_words >= max(1, 0.7 * (len(letters) - lone)) else None
 
     def _segment_score(self, word: str) -> float:
         if len(word) == 1:
