@@ -8,7 +8,7 @@ from common import Bench, record
 import onfold
 
 # Rows for word swaps, and for the other families.
-ROWS = {"sst2": (200, 100), "ag_news": (200, 100), "yelp_polarity": (40, 20), "imdb": (40, 20)}
+ROWS = {"sst2": (200, 100), "ag_news": (200, 100), "yelp_polarity": (100, 100), "imdb": (100, 100)}
 # Minutes, for all but the two main guards.
 SHORT_BUDGET = 12
 SAMPLE = 100

@@ -6,7 +6,9 @@ import toy
 from scipy.special import softmax
 
 import onfold
+from onfold.backbones.masked_lm import MaskedLanguageModel
 from onfold.defenses import student
+from onfold.defenses.adapter_lesson import Lesson
 from onfold.fitting import auto
 from onfold.fitting.bound import calibrating_scale
 
@@ -27,20 +29,13 @@ def note_on(guard, stage):
     return next(note for note in guard.notes if f" {stage}:" in note)
 
 
-def test_with_enough_data_it_keeps_every_stage_and_certifies(fit, monkeypatch):
-    monkeypatch.setattr(auto, "_MOSTLY_CERTIFIED", 2)
+def test_with_enough_data_it_keeps_every_stage_and_certifies(fit):
     guard = fit()
     assert list(guard.stages.defenses) == [*auto.STAGES, auto.DETECTOR]
     assert all(note_on(guard, stage).startswith("Kept") for stage in guard.stages.defenses)
     found = guard.inspect([row["text"] for row in VALIDATION])
     assert [answer.label for answer in found] == [row["label"] for row in VALIDATION]
     assert any(answer.certified for answer in found)
-
-
-def test_adapters_are_left_out_where_most_texts_are_certified(fit, monkeypatch):
-    monkeypatch.setattr(auto.Workbench, "certified_share", 0.7)
-    guard = fit(detector="mahalanobis", settings={"steps": 40, "word_rate": 0.2, "batch_words": 2000})
-    assert "70% are certified without them" in note_on(guard, "adapters")
 
 
 def test_with_little_data_it_keeps_to_the_safe_stages(fit):
@@ -57,7 +52,7 @@ def test_with_little_time_it_keeps_to_the_quick_stages(fit):
 
 def test_adapters_stop_early_when_time_runs_out(plain, monkeypatch):
     monkeypatch.setattr(student.Material, "seconds_left", 0)
-    guard = onfold.fit(plain, ROWS, defense="adapters", settings={"adapter_rank": 2, "adapter_tokens": 50_000})
+    guard = onfold.fit(plain, ROWS, defense="adapters", settings=toy.QUICK["adapters"] | {"adapter_tokens": 50_000})
     assert 0 < guard.stages.defenses["adapters"].settings.adapter_tokens < 10_000
 
 
@@ -97,6 +92,30 @@ def test_adapters_that_lose_protected_texts_to_a_masked_lm_are_left_out(fit, mon
     monkeypatch.setattr(auto.MaskedLmTrial, "_attack", attack)
     guard = fit(protect="negative", detector="mahalanobis", settings=toy.QUICK["adapters"])
     assert note_on(guard, "adapters").startswith("Left out adapters: 30 of 30 held-out texts resist")
+
+
+@pytest.mark.parametrize(("guard_holds", "verdict"), [(range(10, 20), "Kept"), (range(10, 15), "Left out")])
+def test_rows_gained_from_a_masked_lm_make_up_for_rows_lost(fit, monkeypatch, guard_holds, verdict):
+    def attack(self, guard, rows):
+        if guard.encoder is not guard.backbone:
+            return [row for row in rows if row in guard_holds], {}
+        return [row for row in rows if row < 10], {row: self._data.texts[row] for row in rows if row >= 10}
+
+    monkeypatch.setattr(auto.MaskedLmTrial, "_attack", attack)
+    note = note_on(fit(protect="negative", detector="mahalanobis", settings=toy.QUICK["adapters"]), "adapters")
+    assert note.startswith(verdict)
+    assert f"loses 10 of those and gains {len(guard_holds)} others" in note
+
+
+def test_adapters_and_the_word_model_share_a_masked_lms_swaps(plain, base_folder, monkeypatch):
+    asked, taught, predict = [], set(), MaskedLanguageModel._predict_words
+    monkeypatch.setattr(MaskedLanguageModel, "_predict_words", lambda *a: asked.append(a[1]) or predict(*a))
+    monkeypatch.setattr(Lesson, "_embed_new", lambda *a, real=Lesson._embed_new: taught.update(a[1]) or real(*a))
+    settings = toy.QUICK["adapters"] | {"masked_share": 1, "steps": 2}
+    onfold.fit(plain, toy.rows(100), defense="word-model+adapters", masked_lm=base_folder, settings=settings)
+    assert len(asked) == len(set(asked)) > 0
+    # A masked LM proposes only its own words, where WordNet would bring others.
+    assert taught and taught <= set(toy.tokenizer().get_vocab())
 
 
 def test_calibration_finds_the_scale_that_the_labels_were_drawn_at():

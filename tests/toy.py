@@ -23,7 +23,7 @@ QUICK = {
     "dne": {"retrain_epochs": 4, "retrain_rate": 1e-3, "search_steps": 1, "search_rate": 1, "votes": 8},
     "safer": {"retrain_epochs": 6, "retrain_rate": 2e-3, "perturbations": 3, "votes": 8},
     "augmentation": {"retrain_epochs": 1, "attacked_texts": 20},
-    "adapters": {"adapter_tokens": 3000, "adapter_rank": 4},
+    "adapters": {"adapter_tokens": 3000, "adapter_rank": 4, "masked_share": 0},
 }
 _SIZES = {
     "xlnet": {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 64},

@@ -15,15 +15,16 @@ from torch import Tensor, nn
 
 from onfold.backbones.backbone import Backbone, Encoded, Tap
 from onfold.core.registry import Registry
-from onfold.core.settings import MASKED_LM
 from onfold.core.texts import Text, fields
 from onfold.data.labels import Labelled
+from onfold.defenses.in_context import Swaps, SwapsInContext
 from onfold.lexicon.neighbours import Neighbours, WordNetGraph, known_synonyms
 from onfold.lexicon.swaps import Synonyms
 from onfold.lexicon.words import UNIT, word_key
 
 PAIRS = 320
 _FEWEST_TEXTS = 32
+_WORDS_IN_CONTEXT = 120_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Material:
     make_pairs: Callable[["Material", int], list[Pair]]
     # What earlier stages do to a word.
     clean_word: Callable[[str], str] = str
-    masked_lm: str = MASKED_LM
+    in_context: SwapsInContext = field(default_factory=SwapsInContext)
     # On the clock of `time.monotonic`. A stage that can stop early does so by then.
     deadline: float = math.inf
     _encoded: dict[tuple[bool, Tap | None], Encoded] = field(default_factory=dict)
@@ -100,6 +101,11 @@ class Material:
     def farther_synonyms(self, word: str) -> Sequence[str]:
         """Up to 50 that stand for candidates never seen: the user's lexicon widened, or else WordNet."""
         return self._graph.widened(word)
+
+    def swaps_in_context(self, seconds: float, most: int | None = None) -> list[Swaps]:
+        """A masked LM's candidates for the last field of the first texts."""
+        texts = [fields(text)[-1] for text in self.within(_WORDS_IN_CONTEXT).texts[:most]]
+        return self.in_context(texts, self.backbone.device, seconds)
 
     @cached_property
     def _graph(self) -> Neighbours:

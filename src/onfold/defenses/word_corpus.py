@@ -6,20 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from onfold.backbones.devices import mixed_precision
-from onfold.backbones.masked_lm import MaskedLanguageModel
-from onfold.core.progress import progress
 from onfold.defenses.base import Material
+from onfold.defenses.in_context import OPTIONS
 from onfold.geometry.reduction import principal_axes
 from onfold.geometry.worst_case import Corpus
 from onfold.lexicon.meaning import is_negation
-from onfold.lexicon.words import STOP_WORDS, UNIT, Span, change_limit, word_key
+from onfold.lexicon.words import STOP_WORDS, UNIT, change_limit, word_key
 
 _FEATURES = 192
 _MAX_WORDS = 400
 _MAX_OPTIONS = 112
-_WORDS_IN_CONTEXT = 120_000
-_OPTIONS_IN_CONTEXT = 48
 
 
 class _Vocabulary(dict[str, int]):
@@ -65,17 +61,9 @@ def _padded(options: list[list[int]], width: int) -> Tensor:
 
 
 def _in_context(material: Material, vocabulary: _Vocabulary) -> Tensor:
-    device, texts = material.backbone.device, material.within(_WORDS_IN_CONTEXT).texts
-    masked_lm = MaskedLanguageModel(material.masked_lm, device)
     found = []
-    with progress("Asking the masked LM", len(texts), "text") as bar, mixed_precision(device):
-        for text in map(str, texts):
-            units = [Span(unit.start(), unit.end(), word_key(unit[0])) for unit in UNIT.finditer(text)][:_MAX_WORDS]
-            sites = [unit for unit in units if unit.text not in STOP_WORDS]
-            swaps = {site: masked_lm.unmasked(text, sites, site, _OPTIONS_IN_CONTEXT) for site in sites}
-            options = [_options(unit.text, swaps.get(unit, ()), material, vocabulary) for unit in units]
-            found.append(_padded(options or [[0]], _OPTIONS_IN_CONTEXT + 1).int())
-            bar.update()
-            if material.seconds_left < 0:
-                break
+    for text, swaps in zip(material.texts, material.swaps_in_context(material.seconds_left), strict=False):
+        units = list(UNIT.finditer(str(text)))[:_MAX_WORDS]
+        options = [_options(word_key(unit[0]), swaps.get(unit.start(), ()), material, vocabulary) for unit in units]
+        found.append(_padded(options or [[0]], OPTIONS + 1).int())
     return pad_sequence(found, batch_first=True)

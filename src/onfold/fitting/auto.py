@@ -26,7 +26,6 @@ _COMMON_WORDS = 2000
 _KNOWN_SHARE = 0.4
 # On a small sample one or two changed answers are chance, yet already more than half a point.
 _CHANCE_ROWS = 2
-_MOSTLY_CERTIFIED = 0.45
 _STRENGTHS = (1, 0.8, 0.6, 0.4)
 _TRIAL_ROWS, _TRIAL_WORDS = 200, 8000
 _CAUTIONS = (1, 1.2, 1.45, 1.75, 2.1, 2.6, 3.2)
@@ -69,20 +68,16 @@ class Chooser:
         self._need_data(bench, words=300_000, passes=0)
         self._need_synonyms(bench)
         bench = self._with_truth(bench)
-        attack = self._start_trial(bench)
-        # Where the encoder falls to a masked LM anyway, learning to resist one would only cost accuracy.
-        settings = settings if len(attack.resisting) > attack.tolerated else replace(settings, masked_weight=0.0)
+        settings = settings if self._start_trial(bench).can_be_failed else replace(settings, masked_weight=0.0)
         trial, reason = self._bounded(bench.with_stage(name, bench.fitted(name, settings, 0.15 * self._seconds_left)))
         self._need_accuracy(bench, trial)
         return trial, f"{_effect(bench, trial)}{reason}"
 
     def _adapters(self, bench: Workbench, name: str, settings: Any) -> tuple[Workbench, str]:
         self._need_data(bench, words=200_000, passes=3)
-        if bench.certified_share >= _MOSTLY_CERTIFIED:
-            raise _LeftOut(f"{bench.certified_share:.0%} are certified without them, and they would widen the bound")
         self._need_synonyms(bench)
         bench = self._with_truth(bench)
-        self._start_trial(bench)
+        settings = settings if self._start_trial(bench).can_be_failed else replace(settings, masked_share=0.0)
         adapters = cast(Adapters, bench.fitted(name, settings, 0.65 * self._seconds_left))
         cut = f"time allowed {adapters.settings.adapter_tokens:,} tokens; " * (adapters.settings != settings)
         for strength in _STRENGTHS:
@@ -115,12 +110,16 @@ class Chooser:
 
     def _bounded(self, bench: Workbench) -> tuple[Workbench, str]:
         """Refuse a guard that a masked LM breaks more easily, unless a wider bound on the encoder mends that."""
-        attack = self._start_trial(bench)
+        attack, gained = self._start_trial(bench), None
         for caution in _CAUTIONS if bench.guard.word_model else _CAUTIONS[:1]:
             trial = bench.with_bound(caution)
             lost = attack.losses(trial.guard)
             resisting = f"{len(attack.resisting)} of {attack.tried} held-out texts resist a masked LM"
             reason = f"{resisting}, and the guard loses {lost} of those"
+            if lost > attack.tolerated:
+                # Looking for gains is costly, so a wider bound is tried only on the rows that a narrower one gained.
+                gained = attack.gains(trial.guard, gained)
+                lost, reason = lost - len(gained), f"{reason} and gains {len(gained)} others"
             if lost <= attack.tolerated:
                 return trial, f"; {reason}" + f", at {caution} times the least bound" * (caution > 1)
         raise _LeftOut(reason)

@@ -11,6 +11,7 @@ from onfold.core.errors import DataError
 from onfold.core.settings import FitSettings
 from onfold.data.labels import Labelled, check_label_order
 from onfold.defenses.base import Adapter, Detector, Material
+from onfold.defenses.in_context import SwapsInContext
 from onfold.defenses.word_model import WordModel
 from onfold.fitting.auto import Chooser
 from onfold.fitting.pairs import make_pairs
@@ -40,7 +41,7 @@ def gather(backbone: Backbone, data: Labelled, validation: Labelled | None, sett
             sample = labelled.sample(_ORDER_CHECK_ROWS, settings.seed)
             check_label_order(sample, backbone.encode(sample.texts).logits.cpu().numpy(), backbone.task)
     attack = partial(make_pairs, seed=settings.seed)
-    return Material(backbone, train, held_out, neighbours, attack, masked_lm=settings.masked_lm)
+    return Material(backbone, train, held_out, neighbours, attack, in_context=SwapsInContext(settings.masked_lm))
 
 
 def fit_guard(material: Material, plan: Plan, settings: FitSettings, started: float) -> Guard:

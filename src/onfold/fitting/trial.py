@@ -24,22 +24,28 @@ _TOLERATED_SHARE = 0.01
 
 
 class MaskedLmTrial:
-    """Whether a guard loses rows on which a `baseline` resists. Rows that it gains are not counted in its favour."""
+    """Whether a guard loses rows on which a `baseline` resists, and which it gains."""
 
     def __init__(self, baseline: Guard, data: Labelled, tools: Tools, seed: int) -> None:
         self._baseline = baseline
         self._data = data
         self._spaces = [Space(text, 1, _RECIPE, Limits(), tools, seed) for text in data.texts]
         self.tried = min(_FIRST_ROWS, len(data.texts))
-        self.resisting = self._attack(baseline, range(self.tried))[0]
+        self.resisting, self._fooling = self._attack(baseline, range(self.tried))
         # A first look is enough where nothing resists.
         if self.resisting:
-            self.resisting += self._attack(baseline, range(self.tried, len(data.texts)))[0]
+            resisting, fooling = self._attack(baseline, range(self.tried, len(data.texts)))
+            self.resisting, self._fooling = self.resisting + resisting, self._fooling | fooling
             self.tried = len(data.texts)
 
     @cached_property
     def tolerated(self) -> int:
         return max(1, int(_TOLERATED_SHARE * self.tried))
+
+    @property
+    def can_be_failed(self) -> bool:
+        """Where the encoder falls to a masked LM anyway, learning to resist one would only cost accuracy."""
+        return len(self.resisting) > self.tolerated
 
     def losses(self, guard: Guard) -> int:
         held, attacks = self._attack(guard, self.resisting)
@@ -47,9 +53,14 @@ class MaskedLmTrial:
         shared = len(attacks) - len(self._answered_rightly(self._baseline, attacks))
         return len(self.resisting) - len(held) - shared
 
+    def gains(self, guard: Guard, among: list[int] | None = None) -> list[int]:
+        """The rows on which the baseline falls, and the guard withstands both that attack and its own."""
+        replayed = {row: self._fooling[row] for row in (self._fooling if among is None else among)}
+        return self._attack(guard, self._answered_rightly(guard, replayed))[0]
+
     def _attack(self, guard: Guard, rows: range | list[int]) -> tuple[list[int], dict[int, Text]]:
         """The rows that held, and the texts that broke the others."""
-        victim = GuardVictim(guard)
+        victim = GuardVictim(guard, self._data.texts)
         attacks: dict[int, Text] = {}
         held = self._answered_rightly(guard, {row: self._data.texts[row] for row in rows})
         for view in (DIRECT, *victim.stage_views):
