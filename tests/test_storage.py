@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import huggingface_hub
@@ -42,6 +43,18 @@ def test_an_audit_of_format_1_opens_whole():
     assert audit.summary == json.loads((FIXTURES / "audit/summary.json").read_text())
     stored = map(json.loads, (FIXTURES / "audit/records.jsonl").read_text().splitlines())
     assert all(line.items() <= vars(record).items() for line, record in zip(stored, audit.records, strict=True))
+
+
+def test_a_guard_of_format_1_still_matches_its_audit(tmp_path):
+    card = onfold.write_card(shutil.copytree(FIXTURES / "guard", tmp_path / "guard"), FIXTURES / "audit")
+    assert "certified" in card.read_text()
+
+
+def test_saving_keeps_a_guards_identity_and_a_change_does_not(guard, saved):
+    loaded = onfold.load(saved, device="cpu").stages
+    changed = replace(loaded, policy=replace(loaded.policy, threshold=-1.0))
+    fitted, same, other = (storage.identity(guard.backbone, stages) for stages in (guard.stages, loaded, changed))
+    assert fitted == same != other
 
 
 def test_a_guard_is_json_and_safetensors(saved):

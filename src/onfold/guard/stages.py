@@ -1,7 +1,7 @@
 """The fitted defenses of a guard, and how they work together."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from onfold.core.settings import OnFlag
 from onfold.defenses.base import DEFENSES, Defense
@@ -28,6 +28,8 @@ class Stages:
     policy: Policy = field(default_factory=Policy)
     # What `fit` chose and why, in sentences.
     notes: tuple[str, ...] = ()
+    # The manifest that these stages were read from. A changed copy starts without it.
+    saved: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def named(self, name: str | None, role: type[D]) -> D | None:
         defense = self.defenses.get(name or "")

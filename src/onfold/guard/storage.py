@@ -85,6 +85,9 @@ def unpack(files: dict[str, bytes], device: str | None) -> tuple[Backbone, Stage
 
 
 def identity(backbone: Backbone, stages: Stages) -> str:
+    """A saved guard counts as it was saved, so that it matches its audits when a release adds a setting."""
+    if saved := stages.saved:
+        return digest([backbone.fingerprint, saved["stages"], saved["policy"], saved["tensors"]["sha256"]])
     tensors = hashlib.sha256(_serialise(stages)).hexdigest()
     return digest([backbone.fingerprint, stages.describe(), vars(stages.policy), tensors])
 
@@ -151,7 +154,9 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 def _read_stages(folder: Path, manifest: dict[str, Any]) -> Stages:
     tensors = _read_tensors(folder, manifest["tensors"])
     defenses = {stage["name"]: _rebuild(stage, tensors, folder) for stage in manifest["stages"]}
-    return Stages(defenses, build(Policy, manifest["policy"]), tuple(manifest["notes"]))
+    stages = Stages(defenses, build(Policy, manifest["policy"]), tuple(manifest["notes"]))
+    stages.saved.update(manifest)
+    return stages
 
 
 def _read_tensors(folder: Path, entry: dict[str, str]) -> dict[str, torch.Tensor]:
