@@ -38,6 +38,13 @@ def test_with_enough_data_it_keeps_every_stage_and_certifies(fit):
     assert any(answer.certified for answer in found)
 
 
+def test_adapters_are_left_out_if_they_cost_the_certificates(fit, monkeypatch):
+    share = property(lambda bench: 0.1 if "adapters" in bench.guard.stages.defenses else 0.7)
+    monkeypatch.setattr(auto.Workbench, "certified_share", share)
+    guard = fit(detector="mahalanobis", settings=toy.QUICK["adapters"] | {"steps": 5})
+    assert "10% are certified instead of 70%" in note_on(guard, "adapters")
+
+
 def test_with_little_data_it_keeps_to_the_safe_stages(fit):
     guard = fit(toy.rows(100))
     assert list(guard.stages.defenses) == ["repair", "windows"]

@@ -26,6 +26,7 @@ _COMMON_WORDS = 2000
 _KNOWN_SHARE = 0.4
 # On a small sample one or two changed answers are chance, yet already more than half a point.
 _CHANCE_ROWS = 2
+_CERTIFIED_SHARE_LOST, _CERTIFIED_NOISE = 0.25, 0.05
 _STRENGTHS = (1, 0.8, 0.6, 0.4)
 _TRIAL_ROWS, _TRIAL_WORDS = 200, 8000
 _CAUTIONS = (1, 1.2, 1.45, 1.75, 2.1, 2.6, 3.2)
@@ -82,7 +83,10 @@ class Chooser:
         cut = f"time allowed {adapters.settings.adapter_tokens:,} tokens; " * (adapters.settings != settings)
         for strength in _STRENGTHS:
             try:
-                trial, reason = self._bounded(bench.with_stage(name, adapters.weakened(strength)))
+                trial = bench.with_stage(name, adapters.weakened(strength)).with_bound()
+                self._need_accuracy(bench, trial)
+                self._need_certificates(bench, trial)
+                trial, reason = self._bounded(trial)
                 self._need_accuracy(bench, trial)
                 break
             except _LeftOut:
@@ -144,12 +148,15 @@ class Chooser:
             raise _LeftOut("few of the data's words have known synonyms. For another language, pass --lexicon")
 
     def _need_accuracy(self, bench: Workbench, trial: Workbench) -> None:
-        if not self._is_accurate(bench, trial):
+        by_chance = 100 * _CHANCE_ROWS / len(self._original.held_out.texts)
+        if trial.clean_drop > max(self._settings.max_clean_drop, by_chance, bench.clean_drop) + 1e-9:
             raise _LeftOut(f"{_effect(bench, trial)} is past --max-clean-drop")
 
-    def _is_accurate(self, bench: Workbench, trial: Workbench) -> bool:
-        by_chance = 100 * _CHANCE_ROWS / len(self._original.held_out.texts)
-        return trial.clean_drop <= max(self._settings.max_clean_drop, by_chance, bench.clean_drop) + 1e-9
+    def _need_certificates(self, bench: Workbench, trial: Workbench) -> None:
+        """A less accurate encoder needs a wider bound, which can take back all that the word-level model gave."""
+        before, after = bench.certified_share, trial.certified_share
+        if before - after > max(_CERTIFIED_SHARE_LOST * before, _CERTIFIED_NOISE):
+            raise _LeftOut(f"they widen the bound, so that {after:.0%} are certified instead of {before:.0%}")
 
     @property
     def _seconds_left(self) -> float:

@@ -108,7 +108,7 @@ class Workbench:
         if self.guard.word_model:
             spared = np.isnan(seen.encoder_logits[:, 0]).mean()
             notes.append(
-                f"The encoder is spared on {spared:.0%}, and {self._certified_share:.0%} are certified against "
+                f"The encoder is spared on {spared:.0%}, and {self.certified_share:.0%} are certified against "
                 f"{self.guard.certificate}."
             )
         sureness = before if held_out.is_known else (task.confidence(self._plain_logits) > 2).mean() + 0.02
@@ -125,8 +125,8 @@ class Workbench:
         held_out = self.original.held_out
         return held_out.truth if held_out.is_known else self.guard.task.decide(self._plain_logits)
 
-    @property
-    def _certified_share(self) -> float:
+    @cached_property
+    def certified_share(self) -> float:
         return float(np.mean([self.guard.certifies(text) for text in self.original.held_out.texts[:_CERTIFIED_ROWS]]))
 
     @property
