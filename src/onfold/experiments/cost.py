@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from onfold.auditing.folder import REPORT
+from onfold.backbones.devices import mixed_precision
 from onfold.backbones.loading import load_pretrained
 from onfold.core.settings import AuditSettings, FitSettings, StudySettings, TrainSettings, build
 from onfold.core.texts import fields
@@ -19,7 +20,9 @@ from onfold.lexicon.words import LONG_TEXT_WORDS
 _TOKENS_A_WORD = 1.3
 # Forward passes that cost as much as one step of training.
 _STEP = 3
-_QUERIES_A_WORD, _QUERIES_LONG = 10, 400
+_QUERIES_A_WORD, _QUERIES_LONG = 5, 400
+# An encoder reaches about this share of the speed of one large product.
+_EFFICIENCY = 0.65
 _FAMILIES = {"standard": 4, "paper": 4, "quick": 1}
 # The operations of one step of TMD's convolutional networks, for each point of a batch.
 _CONV_STEP = 2e9
@@ -60,7 +63,7 @@ def estimate(jobs: list[tuple[Cell, Places]], rows: dict[str, Rows], device: tor
         stages = make_plan(build(FitSettings, cell.fitting), cell.settings).stages if cell.fitting else {}
         if not places.guard.exists():
             fitting += sum(
-                _fitting(vars(stage), texts, text) / speed + _SMALL_NETWORK_SECONDS for stage in stages.values()
+                _fitting(vars(stage), texts, text, words) / speed + _SMALL_NETWORK_SECONDS for stage in stages.values()
             )
         votes = max([1, *(getattr(stage, "votes", 1) for stage in stages.values())])
         queries = sum(
@@ -82,13 +85,14 @@ def _size(cell: Cell, data: Rows) -> tuple[float, float]:
     return words, tokens * 24 * config.num_hidden_layers * config.hidden_size**2
 
 
-def _fitting(settings: dict[str, float | str], texts: int, text: float) -> float:
+def _fitting(settings: dict[str, float | str], texts: int, text: float, words: float) -> float:
     def count(key: str) -> float:
         return float(settings.get(key, 0))
 
     searches = count("ascent_steps") + count("hull_steps") + count("search_steps") + 1
     networks = _CONV_STEP * count("epochs") * max(1, count("search")) if settings.get("network") == "conv" else 0
-    return texts * (text * (1 + _STEP * count("retrain_epochs") * searches) + networks)
+    adapters = 2 * _STEP * text * count("adapter_tokens") / (words * _TOKENS_A_WORD + 2)
+    return texts * (text * (1 + _STEP * count("retrain_epochs") * searches) + networks) + adapters
 
 
 def _queries(settings: AuditSettings, words: float, rows: int, guarded: bool) -> float:
@@ -102,10 +106,11 @@ def _operations_a_second(device: torch.device) -> float:
     matrix, times = torch.ones(size, size, device=device), []
     for _ in range(5):
         start = time.perf_counter()
-        # Reading an entry waits for a GPU to finish.
-        float((matrix @ matrix)[0, 0])
+        with mixed_precision(device):
+            # Reading an entry waits for a GPU to finish.
+            float((matrix @ matrix)[0, 0])
         times.append(time.perf_counter() - start)
-    return 2 * size**3 / min(times)
+    return _EFFICIENCY * 2 * size**3 / min(times)
 
 
 def _duration(seconds: float) -> str:
