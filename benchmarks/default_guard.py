@@ -7,8 +7,9 @@ from common import Bench, record
 
 import onfold
 
-# Rows for word swaps, and for the other families.
-ROWS = {"sst2": (200, 100), "ag_news": (200, 100), "yelp_polarity": (100, 100), "imdb": (100, 100)}
+FAMILIES = ("words", "masked-lm", "insertion")
+# For each of those families.
+ROWS = {"sst2": (200, 100, 100), "ag_news": (200, 200, 100), "yelp_polarity": (100, 50, 50), "imdb": (100, 50, 20)}
 # Minutes, for all but the two main guards.
 SHORT_BUDGET = 12
 SAMPLE = 100
@@ -40,9 +41,10 @@ def unwatched(guard):
 
 
 def measure_family(name, family):
-    # On AG News the undefended model resists a masked LM on some rows, so a small difference matters there.
-    rows = ROWS[name][family != "words" and (name, family) != ("ag_news", "masked-lm")]
-    return bench.audit(f"default-{family}", unwatched(fitted(name)), name, rows=rows, family=family)[1]
+    rows = ROWS[name][FAMILIES.index(family)]
+    # The headline figure is also attacked through its detector.
+    guard = fitted(name) if (name, family) == ("ag_news", "words") else unwatched(fitted(name))
+    return bench.audit(f"default-{family}", guard, name, rows=rows, family=family)[1]
 
 
 def measure_attack(name, attack):
@@ -55,32 +57,24 @@ def measure_unseen(name):
     return bench.audit("default-wordnet", guard, name, rows=SAMPLE, attack=["fast-neighbours", "textfooler"])[1]
 
 
-def with_adapters(name):
-    return unwatched(bench.guard(name, "adapters", defense="auto+adapters", lexicon=bench.lexicon))
-
-
-def measure_adapters(name, family):
-    return bench.audit(f"adapters-{family}", with_adapters(name), name, rows=200, family=family)[1]
-
-
 def measure_stages(name):
-    """Each stage on top of repair and windows, under one fast attack."""
-    both = with_adapters(name).remembering()
+    """Each stage on top of repair and windows, under one fast attack. The word model keeps the whole guard's bound."""
+    whole = unwatched(fitted(name)).remembering()
 
     def only(*names):
-        defenses = {key: both.stages.defenses[key] for key in ("repair", "windows", *names)}
-        return onfold.Guard(both.backbone, replace(both.stages, defenses=defenses))
+        defenses = {key: whole.stages.defenses[key] for key in ("repair", "windows", *names)}
+        return onfold.Guard(whole.backbone, replace(whole.stages, defenses=defenses))
 
     projection = {"defense": "repair+windows+word-projection", "lexicon": bench.lexicon}
     guards = {
         "none": only(),
-        "word-projection": bench.guard(name, "projection", model=onfold.Guard(both.backbone), **projection),
+        "word-projection": bench.guard(name, "projection", model=onfold.Guard(whole.backbone), **projection),
         "adapters": only("adapters"),
-        "word-model": unwatched(fitted(name)),
-        "word-model+adapters": both,
+        "word-model": only("word-model"),
+        "word-model+adapters": whole,
     }
     options = {"rows": SAMPLE, "attack": "fast-neighbours"}
-    guards = {key: guard.remembering(both.backbone.memory) for key, guard in guards.items()}
+    guards = {key: guard.remembering(whole.backbone.memory) for key, guard in guards.items()}
     return {key: bench.audit(f"stage-{key}", guard, name, **options)[1] for key, guard in guards.items()}
 
 
@@ -108,11 +102,9 @@ def measure_spellings(name):
 MEASURES = {
     **{f"{name}:fit": (lambda name: fitted(name).notes, name) for name in ROWS},
     **{f"{name}:clean": (measure_clean, name) for name in ROWS},
-    **{f"{name}:{f}": (measure_family, name, f) for name in ROWS for f in ("words", "masked-lm", "insertion")},
-    **{f"{name}:characters": (measure_family, name, "characters") for name in ("sst2", "ag_news")},
+    **{f"{name}:{f}": (measure_family, name, f) for name in ROWS for f in FAMILIES},
     **{f"sst2:{attack}": (measure_attack, "sst2", attack) for attack in ("unicode", "deepwordbug")},
     "ag_news:unseen": (measure_unseen, "ag_news"),
-    **{f"ag_news:adapters-{family}": (measure_adapters, "ag_news", family) for family in ("words", "masked-lm")},
     "ag_news:stages": (measure_stages, "ag_news"),
     "sms_spam:recall": (measure_spam, "sms_spam"),
     "toxic_comments:spellings": (measure_spellings, "toxic_comments"),

@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +13,7 @@ import toy
 
 import onfold
 from onfold.attacks.space import ATTACKS
+from onfold.core.settings import ClusterSettings
 from onfold.runners.jobs import import_cluster
 
 ROWS = toy.rows(50, seed=6)
@@ -85,3 +88,22 @@ def test_a_worker_gets_a_gpu_where_there_is_one(monkeypatch, wanted, device, exp
     nodes = [{"Alive": True, "Resources": {"CPU": 4, "GPU": 1}}, {"Alive": True, "Resources": {"CPU": 8, "GPU": 2}}]
     monkeypatch.setattr(ray, "nodes", lambda: nodes)
     assert cluster._share_out(wanted, 10, device) == expected
+
+
+def test_a_workers_error_reaches_the_user_as_it_is():
+    def start():
+        raise onfold.OnfoldError("No such model.")
+
+    with pytest.raises(onfold.OnfoldError, match=r"^No such model\.$"):
+        list(cluster.run_on_ray(start, [1], ClusterSettings(workers=1), "cpu"))
+
+
+def test_another_process_joins_the_cluster_by_its_address():
+    script = (
+        "import os, sys; from onfold.runners.jobs import ClusterSettings, run_jobs;"
+        "cluster = ClusterSettings(address=sys.argv[1], workers=1);"
+        "print(sorted(run_jobs(lambda: lambda job: (job, os.getppid()), 'ab', cluster, 'cpu')))"
+    )
+    found = subprocess.check_output([sys.executable, "-c", script, ray.get_runtime_context().gcs_address], text=True)
+    node = ray.get(ray.remote(lambda: os.getppid()).remote())
+    assert found.splitlines()[-1] == str([(0, ("a", node)), (1, ("b", node))])
