@@ -46,11 +46,13 @@ if "placebos" in bench.parts:
         record("attacks", name, bench.audit(name, placebo, "sst2", undefended=shared, rows=100)[1])
 if "quick" in bench.parts:
     guard = bench.guard("sst2", "tmd", defense="tmd")
-    seconds, _ = timed(onfold.audit, guard, bench.file("sst2", "test"), suite="quick", rows=100)
+    seconds, _ = timed(onfold.audit, guard, bench.file("sst2", "test"), suite="quick", rows=100, full_precision=True)
     record("attacks", "quick", {"rows": 100, "seconds": seconds})
 if "long" in bench.parts:
     rows = [row for row in bench.rows("imdb", "test") if 240 <= len(row["text"].split()) <= 260]
-    seconds, audit = timed(onfold.audit, onfold.load(bench.model("imdb")), rows, attack="fast", rows=20)
+    seconds, audit = timed(
+        onfold.audit, onfold.load(bench.model("imdb")), rows, attack="fast", rows=20, full_precision=True
+    )
     (step,) = audit["attacks"]
     record("attacks", "long", {"seconds_a_review": seconds / step["attacked"], **step})
 stack.close()

@@ -25,7 +25,7 @@ def theirs(victim, rows):
 
 def ours(attack, rows):
     # TextAttack's PWWS has no limit on changed words.
-    seconds, audit = timed(onfold.audit, model, rows, attack=attack, rows=len(rows), max_changed=1)
+    seconds, audit = timed(onfold.audit, model, rows, attack=attack, rows=len(rows), max_changed=1, full_precision=True)
     (step,) = audit["attacks"]
     return {"rows": len(rows), "seconds": seconds, "broken": step["broken"], "queries": step["mean_queries"]}
 
