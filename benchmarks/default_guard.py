@@ -21,8 +21,8 @@ def fitted(name):
     )
 
 
-def measure_clean(name, guard=None):
-    guard, rows = guard or fitted(name), bench.rows(name, "test")
+def measure_clean(name):
+    guard, rows = fitted(name), bench.rows(name, "test")
     texts, labels = [row["text"] for row in rows], [row["label"] for row in rows]
     seen, plain = guard.assess(texts), onfold.Guard(guard.backbone).logits(texts)
     return {
