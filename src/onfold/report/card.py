@@ -1,14 +1,13 @@
 """A model card for a saved guard."""
 
-import re
 from pathlib import Path
 
 from onfold.auditing.folder import Audit
 from onfold.core.errors import OutputError
 from onfold.core.files import write_text
-from onfold.core.texts import visible
 from onfold.guard import storage
 from onfold.guard.guard import Guard
+from onfold.report.markdown import bullets, escape, table
 from onfold.report.wording import comparison_rows, findings, verdict
 
 _OPENING = "---\nlibrary_name: onfold\npipeline_tag: text-classification\n"
@@ -29,29 +28,24 @@ def write_card(folder: Path, guard: Guard, audit: Audit) -> Path:
 
 def _body(guard: Guard, audit: Audit) -> str:
     summary = audit.summary
+    rows = ([name, *(figure.text for figure in figures)] for name, figures in comparison_rows(summary))
     lines = [
         "# An onfold guard",
         "",
-        _text(f"Labels: {', '.join(guard.labels)}. Stages: {', '.join(guard.stages.defenses)}."),
+        escape(f"Labels: {', '.join(guard.labels)}. Stages: {', '.join(guard.stages.defenses)}."),
         "",
         '```python\nimport onfold\n\nguard = onfold.load("FOLDER_OR_HUB_ID")\nguard(["a text"])\n```',
         "",
         "## Audit",
         "",
-        _text(verdict(summary)),
+        escape(verdict(summary)),
         "",
-        f"| Accuracy on {summary['rows']} texts (95% interval) | Undefended | Guard |",
-        "|---|---|---|",
-        *(f"| {_text(name)} | {' | '.join(f.text for f in figures)} |" for name, figures in comparison_rows(summary)),
+        *table([f"Accuracy on {summary['rows']} texts (95% interval)", "Undefended", "Guard"], rows),
         "",
-        *(f"- {_text(line)}" for line in [*findings(summary), *summary["warnings"], *summary["departures"]]),
+        *bullets([*findings(summary), *summary["warnings"], *summary["departures"]]),
         "",
         "## How it was fitted",
         "",
-        *(f"- {_text(note)}" for note in guard.notes),
+        *bullets(guard.notes),
     ]
     return "\n".join(lines)
-
-
-def _text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", visible(text))

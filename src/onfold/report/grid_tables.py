@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from onfold.core.texts import visible
+from onfold.report import markdown as md
 from onfold.report.page import render
 from onfold.report.wording import Figure
 
@@ -36,6 +37,10 @@ class Table:
     caption: str
     headings: list[str]
     rows: list[list[Entry]]
+
+    @property
+    def texts(self) -> list[list[str]]:
+        return [[entry.text for entry in row] for row in self.rows]
 
 
 def tables(results: Results) -> list[Table]:
@@ -81,14 +86,10 @@ def _notes(results: Results) -> list[str]:
 
 
 def markdown(results: Results) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|&#]|\b_|_\b)", r"\\\1", visible(text))
-
-    lines = [f"# {escape(results['title'])}"]
+    lines = [f"# {md.escape(results['title'])}"]
     for table in tables(results):
-        body = [table.headings, ["---"] * len(table.headings), *([entry.text for entry in row] for row in table.rows)]
-        lines += ["", f"## {escape(table.caption)}", "", *(f"| {' | '.join(map(escape, row))} |" for row in body)]
-    return "\n".join([*lines, "", *(f"- {escape(note)}" for note in _notes(results)), ""])
+        lines += ["", f"## {md.escape(table.caption)}", "", *md.table(table.headings, table.texts)]
+    return "\n".join([*lines, "", *md.bullets(_notes(results)), ""])
 
 
 def latex(results: Results) -> str:
@@ -100,8 +101,7 @@ def latex(results: Results) -> str:
 
     lines = ["% Needs \\usepackage{booktabs}."]
     for table in tables(results):
-        rows = [table.headings, *([entry.text for entry in row] for row in table.rows)]
-        head, *body = (" & ".join(map(escape, row)) + r" \\" for row in rows)
+        head, *body = (" & ".join(map(escape, row)) + r" \\" for row in (table.headings, *table.texts))
         caption = escape(" ".join([f"{results['title']}: {table.caption}.", *_notes(results)]))
         lines += [r"\begin{table*}", r"\centering", rf"\begin{{tabular}}{{l{'r' * (len(table.headings) - 1)}}}"]
         lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
