@@ -20,7 +20,7 @@ QUICK = {
     "token-probe": {"probe_tokens": 3000},
     "word-model": {"steps": 80, "word_rate": 0.2, "masked_weight": 0},
     **{name: {"retrain_epochs": 1} for name in ("freelb", "ascc")},
-    "dne": {"retrain_epochs": 4, "retrain_rate": 1e-3, "search_steps": 1, "search_rate": 1, "votes": 8},
+    "dne": {"retrain_epochs": 4, "retrain_rate": 1e-3, "search_steps": 1, "votes": 8},
     "safer": {"retrain_epochs": 6, "retrain_rate": 2e-3, "perturbations": 3, "votes": 8},
     "augmentation": {"retrain_epochs": 1, "attacked_texts": 20},
     "adapters": {"adapter_tokens": 3000, "adapter_rank": 4, "masked_share": 0},

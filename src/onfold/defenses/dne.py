@@ -27,7 +27,8 @@ class DneSettings(VoteSettings):
     concentration: Positive = 1.0
     second_share: Positive = 0.5
     search_steps: Whole = 3
-    search_rate: Positive = 10.0
+    # At 10, the search leaves too little of a short text, and MiniLM loses ten points of clean accuracy on SST-2.
+    search_rate: Positive = 1.0
     # The paper's r: how much more a confident vote counts.
     vote_power: Positive = 3.0
 

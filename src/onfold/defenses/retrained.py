@@ -59,5 +59,6 @@ class Retrained(Adapter):
         return Backbone(model, backbone.tokenizer)
 
     def unlike_the_paper(self, name: str, *differences: str) -> Sequence[str]:
-        training = f"trains the fine-tuned model for {self.settings.retrain_epochs:g} more epochs without dropout"
+        epochs = self.settings.retrain_epochs
+        training = f"trains the fine-tuned model for {epochs:g} more epoch{'s' * (epochs != 1)} without dropout"
         return [f"{name}, unlike the paper, {'; '.join([training, *filter(None, differences)])}."]
