@@ -13,7 +13,7 @@ from onfold.auditing.chunks import Crew
 from onfold.auditing.folder import Audit, AuditFolder
 from onfold.auditing.run import run_audit
 from onfold.auditing.suites import choose_suite
-from onfold.backbones.backbone import Backbone
+from onfold.backbones.backbone import HALF_PRECISION_PROBES, Backbone
 from onfold.backbones.devices import resolve_device
 from onfold.core.errors import DataError, ModelError, import_extra
 from onfold.core.files import PathLike, check_folder, write_json, write_text
@@ -40,7 +40,7 @@ from onfold.guard.guard import Guard
 from onfold.report import card
 from onfold.report.audit_page import render_audit
 from onfold.report.study_page import render_study
-from onfold.study.measures import Study
+from onfold.study.measures import STUDY_PAGE, STUDY_SUMMARY, Study
 from onfold.study.run import run_study
 from onfold.victims.functions import FunctionVictim
 from onfold.victims.guards import GuardVictim
@@ -106,7 +106,7 @@ def audit(
     def as_victim(model: Any, behind: Victim | None = None) -> Victim:
         if callable(model) and not isinstance(model, Guard) and not hasattr(getattr(model, "model", model), "config"):
             return FunctionVictim(model, [row.text for row in rows[:8]], label_names, multi_label, behind)
-        probes = [] if chosen.full_precision else [row.text for row in rows[:64]]
+        probes = [] if chosen.full_precision else [row.text for row in rows[:HALF_PRECISION_PROBES]]
         return GuardVictim(load(model, device=device), probes, behind)
 
     victim = as_victim(target, None if undefended is None else as_victim(undefended))
@@ -124,13 +124,13 @@ def study_geometry(
     """Test whether attacked texts leave the manifold of natural ones. Labels are optional."""
     chosen, table = divide(options, StudySettings, TableSettings)
     if out is not None:
-        check_folder(Path(out), "geometry.json")
+        check_folder(Path(out), STUDY_SUMMARY)
     rows, guard = read_rows(data, table), load(target, device=device)
     study = run_study(guard, attach_any_labels(rows, guard.task, table), chosen)
     if out is not None:
         html = render_study(study)
-        write_json(Path(out) / "geometry.json", study.summary)
-        write_text(Path(out) / "geometry.html", html)
+        write_json(Path(out) / STUDY_SUMMARY, study.summary)
+        write_text(Path(out) / STUDY_PAGE, html)
     return study
 
 

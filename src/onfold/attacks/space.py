@@ -15,10 +15,10 @@ from onfold.lexicon.words import (
     CHANGED_SHARE,
     CHANGED_SHARE_LONG,
     LONG_TEXT_WORDS,
-    STOP_WORDS,
     Span,
     apply_edits,
     change_limit,
+    content_words,
     find_words,
 )
 
@@ -42,10 +42,6 @@ class Limits:
     keep_meaning: bool = True
 
 
-def content_words(space: "Space") -> list[Span]:
-    return [word for word in space.words if word.text.lower() not in STOP_WORDS]
-
-
 @dataclass(frozen=True)
 class Recipe:
     family: Family
@@ -53,7 +49,7 @@ class Recipe:
     search: Callable[["Space"], Search]
     filters: tuple[WordFilter, ...] = ()
     constraints: tuple[Constraint, ...] = ()
-    sites: Callable[["Space"], list[Span]] = content_words
+    sites: Callable[["Space"], list[Span]] = lambda space: content_words(space.text)
     max_changed_share: float = 1.0
 
 
@@ -66,7 +62,7 @@ class Space:
     def __init__(self, original: Text, field: int, recipe: Recipe, limits: Limits, tools: Tools, seed: int) -> None:
         self.original = original
         self.field = 0 if isinstance(original, str) else field
-        self.text = fields(original)[self.field]
+        self.text: str = fields(original)[self.field]
         self.words = find_words(self.text)
         self.recipe = recipe
         self.limits = limits

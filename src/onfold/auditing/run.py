@@ -1,6 +1,5 @@
 """A whole audit: choose the rows, attack them a chunk at a time, and sum up."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
@@ -20,7 +19,7 @@ from onfold.auditing.folder import FORMAT_VERSION, Audit, AuditFolder
 from onfold.auditing.suites import choose_suite, departures
 from onfold.auditing.summary import summarise
 from onfold.core.errors import DataError, SettingsError
-from onfold.core.seeds import derive_seed, digest
+from onfold.core.seeds import derive_seed, digest, file_digest
 from onfold.core.settings import AuditSettings
 from onfold.core.task import YES, Task
 from onfold.data.labels import Labelled, check_label_order
@@ -103,7 +102,7 @@ def _describe_run(victim: Victim, cases: list[Case], plan: Plan, settings: Audit
             "model": [victim.identity(), victim.undefended and victim.undefended.identity()],
             "data": digest([[case.row, case.text, case.goal.truth.tolist()] for case in cases]),
             "attacks": plan.suite.attacks,
-            "lexicon content": lexicon and hashlib.sha256(Path(lexicon).read_bytes()).hexdigest(),
+            "lexicon content": lexicon and file_digest(lexicon),
         },
         "adaptive": plan.suite.adaptive,
         "is_random": victim.is_random,

@@ -26,7 +26,7 @@ _PROBES: tuple[Text, ...] = ("Yes.", "The parcel came two days late, and the box
 _TEXTS_AT_ONCE = 2048
 _FLOAT16_DEVICES = ("cuda",)
 _HALF_PRECISION_ERROR = 0.05
-_HALF_PRECISION_PROBES = 64
+HALF_PRECISION_PROBES = 64
 
 
 class Tap(Protocol):
@@ -142,7 +142,7 @@ class Backbone:
             twin._encoder = self._encoder.in_bfloat16
         else:
             return self
-        first = probes[:_HALF_PRECISION_PROBES]
+        first = probes[:HALF_PRECISION_PROBES]
         exact, rounded = (each.encode(first).logits.cpu().numpy() for each in (self, twin))
         agree = np.array_equal(self.task.decide(exact), self.task.decide(rounded))
         return twin if agree and np.allclose(rounded, exact, rtol=0, atol=_HALF_PRECISION_ERROR) else self

@@ -171,10 +171,11 @@ def geometry(
 ) -> None:
     """Test whether attacked texts leave the manifold of natural ones."""
     from onfold.cli.display import show_lines
+    from onfold.study.measures import STUDY_PAGE
 
     _load_plugins(plugin)
     study = onfold.study_geometry(target, data, out=out, device=device, **asdict(options), **asdict(table))
-    show_lines([study["conclusion"], f"Report: {out / 'geometry.html'}"])
+    show_lines([study["conclusion"], f"Report: {out / STUDY_PAGE}"])
 
 
 @app.command

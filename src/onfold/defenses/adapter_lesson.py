@@ -11,7 +11,7 @@ from onfold.core.texts import Text, fields, with_field
 from onfold.defenses.in_context import Swaps
 from onfold.defenses.student import Student
 from onfold.lexicon.meaning import meaning_change
-from onfold.lexicon.words import STOP_WORDS, Span, apply_edits, change_limit, find_words, match_case, shifted
+from onfold.lexicon.words import Span, apply_edits, change_limit, content_words, find_words, match_case, shifted
 
 _SYNONYMS_DRAWN, _PREDICTIONS_DRAWN = 64, 24
 _RANDOM_SHARE = 0.2
@@ -77,9 +77,8 @@ class Lesson:
 
     def _sites(self, row: int) -> list[_Site]:
         sites = []
-        for word in find_words(fields(self._material.texts[row])[-1]):
-            if (key := word.text.lower()) in STOP_WORDS:
-                continue
+        for word in content_words(fields(self._material.texts[row])[-1]):
+            key = word.text.lower()
             if row < len(self._in_context):
                 swaps = self._usable(key, self._some(self._in_context[row][word.start], _PREDICTIONS_DRAWN))
             else:

@@ -9,7 +9,7 @@ from onfold.backbones.devices import mixed_precision
 from onfold.backbones.masked_lm import MaskedLanguageModel
 from onfold.core.progress import progress
 from onfold.core.settings import MASKED_LM
-from onfold.lexicon.words import STOP_WORDS, find_words
+from onfold.lexicon.words import content_words
 
 OPTIONS = 48
 
@@ -28,13 +28,14 @@ class SwapsInContext:
         """For as many of the first texts as there is time for, and at least one."""
         found: list[Swaps] = []
         deadline = time.monotonic() + seconds
-        masked_lm = MaskedLanguageModel(self._source, device)
+        masked_lm = None
         with progress("Asking the masked LM", len(texts), "text") as bar, mixed_precision(device):
             for text in texts:
                 if text not in self._known:
                     if found and time.monotonic() > deadline:
                         break
-                    sites = [word for word in find_words(text) if word.text.lower() not in STOP_WORDS]
+                    masked_lm = masked_lm or MaskedLanguageModel(self._source, device)
+                    sites = content_words(text)
                     self._known[text] = {site.start: masked_lm.unmasked(text, sites, site, OPTIONS) for site in sites}
                 found.append(self._known[text])
                 bar.update()

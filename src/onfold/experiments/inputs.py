@@ -1,6 +1,5 @@
 """A grid's data, and the names under which finished work is kept."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +7,11 @@ from random import Random
 from typing import Any
 
 from onfold.auditing.folder import REPORT
-from onfold.core.seeds import digest
+from onfold.core.seeds import digest, file_digest
 from onfold.core.settings import TableSettings, build
 from onfold.data.tables import Row, read_rows
 from onfold.experiments.grid import Cell, Data, Grid
+from onfold.study.measures import STUDY_PAGE
 
 
 def located(grid: Grid, folder: Path) -> Grid:
@@ -94,10 +94,10 @@ class Places:
     @property
     def is_finished(self) -> bool:
         """Each of these files is written last in its folder."""
-        study = [self.study / "geometry.html"] if self.study else []
+        study = [self.study / STUDY_PAGE] if self.study else []
         return all(path.exists() for path in (self.clean, *(audit / REPORT for audit in self.audits.values()), *study))
 
 
 def _by_content(options: dict[str, Any]) -> dict[str, Any]:
     lexicon = options.get("lexicon")
-    return options | {"lexicon": lexicon and hashlib.sha256(Path(lexicon).read_bytes()).hexdigest()}
+    return options | {"lexicon": lexicon and file_digest(lexicon)}

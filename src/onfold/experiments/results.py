@@ -9,6 +9,7 @@ from onfold.auditing.folder import REPORT, SUMMARY
 from onfold.auditing.statistics import interval
 from onfold.experiments.grid import Cell, Grid
 from onfold.experiments.inputs import Places
+from onfold.study.measures import STUDY_PAGE, STUDY_SUMMARY
 
 CLEAN = "clean"
 
@@ -32,8 +33,8 @@ def gather_results(grid: Grid, jobs: list[tuple[Cell, Places]], out: Path) -> di
             paper = reported[name] / (1 if name in grid.measures else 100) if name in reported else None
             figures.append(where | {"measure": name, "reported": paper} | entry)
         if places.study:
-            conclusion = json.loads((places.study / "geometry.json").read_bytes())["conclusion"]
-            page = (places.study / "geometry.html").relative_to(out).as_posix()
+            conclusion = json.loads((places.study / STUDY_SUMMARY).read_bytes())["conclusion"]
+            page = (places.study / STUDY_PAGE).relative_to(out).as_posix()
             studies.append(where | {"conclusion": conclusion, "report": page})
     return {"title": grid.title, "figures": figures, "studies": studies, "departures": list(departures)}
 

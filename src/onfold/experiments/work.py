@@ -19,6 +19,7 @@ from onfold.experiments.grid import Cell
 from onfold.experiments.inputs import Places, Rows, first_rows
 from onfold.guard.guard import Guard
 from onfold.guard.storage import load_stages
+from onfold.study.measures import STUDY_PAGE
 
 MARKER = "experiment.json"
 
@@ -50,7 +51,7 @@ class Worker:
         for name, options in cell.audits.items():
             if not (places.audits[name] / REPORT).exists():
                 api.audit(guard, _cells(rows.test), out=places.audits[name], device=self._device, **table, **options)
-        if places.study and not (places.study / "geometry.html").exists():
+        if places.study and not (places.study / STUDY_PAGE).exists():
             api.study_geometry(guard, _cells(rows.test), out=places.study, **table, **cell.study or {})
 
     def _load(self, cell: Cell, places: Places) -> tuple[Rows, Guard]:

@@ -40,6 +40,11 @@ def find_words(text: str) -> list[Span]:
     return [Span(match.start(), match.end(), match[0]) for match in WORD.finditer(text)]
 
 
+def content_words(text: str) -> list[Span]:
+    """The words that an attack may change."""
+    return [word for word in find_words(text) if word.text.lower() not in STOP_WORDS]
+
+
 def is_word(text: str) -> bool:
     return WORD.fullmatch(text) is not None
 

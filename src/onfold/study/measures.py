@@ -18,6 +18,7 @@ from onfold.geometry.distances import jensen_shannon, local_dimension, mmd, wass
 from onfold.study.groups import Groups
 
 GROUPS = ("clean", "substituted", "unsure", "attacked")
+STUDY_SUMMARY, STUDY_PAGE = "geometry.json", "geometry.html"
 
 
 @dataclass(frozen=True)
