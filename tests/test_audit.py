@@ -114,6 +114,15 @@ def test_a_language_without_candidates_is_not_called_robust():
     assert "No candidates" in audit["warnings"][0]
 
 
+def test_a_model_with_one_answer_draws_a_warning(plain):
+    def warned(model, **options):
+        audit = onfold.audit(model, ROWS, attack="fast", **options)
+        return any("same answer" in warning for warning in audit["warnings"])
+
+    assert warned(lambda texts: [[0, 5]] * len(texts), label_names=LABELS)
+    assert not warned(plain)
+
+
 def test_an_error_is_recorded_and_is_not_robust():
     def model(texts):
         if any(not text or ("story" in text and text != "a good story") for text in texts):

@@ -13,6 +13,8 @@ K = TypeVar("K")
 
 _RAN = ("broken", "error", *RESISTED)
 _LOW_COVERAGE = 0.9
+# Fewer texts may share one answer by chance.
+_TELLING_ROWS = 20
 
 
 def summarise(records: Sequence[Record], run: dict[str, Any]) -> dict[str, Any]:
@@ -137,6 +139,12 @@ def _warnings(target: _Tally, run: dict[str, Any]) -> list[str]:
     if run["is_random"]:
         handling = "Searches averaged over draws, and successes were confirmed on fresh ones."
         warnings.append(f"The scores are noisy, which misleads a plain search. {handling * run['adaptive']}".strip())
+    answers = {record.predicted for record in target.clean if record.outcome != "error"}
+    if target.rows >= _TELLING_ROWS and len(answers) == 1 and len({record.label for record in target.clean}) > 1:
+        warnings.append(
+            "Every text gets the same answer, whatever its label. A model that ignores its input cannot be attacked, "
+            "so read the figure beside the clean accuracy."
+        )
     direct = [record for record in target.attacks if record.mode == DIRECT and record.outcome in _RAN]
     if direct and fmean(record.flat_scores for record in direct) > 0.3:
         advice = (
