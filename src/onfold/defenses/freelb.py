@@ -1,4 +1,4 @@
-"""FreeLB (Zhu et al., ICLR 2020). FreeLB++ (Li et al., EMNLP 2021) is `max_norm=0` with 10 to 30 `ascent_steps`."""
+"""FreeLB (Zhu et al., ICLR 2020). FreeLB++ (Li et al., EMNLP 2021) is `max_norm=0` with more, smaller steps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
